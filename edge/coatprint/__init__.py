@@ -1,0 +1,1 @@
+"""The coatprint runtime: barn cameras in, cow identities out."""

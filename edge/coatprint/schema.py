@@ -1,0 +1,24 @@
+"""The base of all settings, manifests and events, and readable messages for their faults."""
+
+import difflib
+from collections.abc import Iterable
+
+import pydantic
+
+
+class Strict(pydantic.BaseModel):
+    """A typo is an error, and never a default quietly taking its place."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def explain(error: pydantic.ValidationError, known_keys: Iterable[str] = ()) -> str:
+    """Describe the first fault in one line. Values are left out, because one may be a password."""
+    # A mistyped key also shows as a missing one, and the typo is the cause.
+    fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    where = ".".join(str(part) for part in fault["loc"] if part != "[key]")
+    if fault["type"] == "extra_forbidden":
+        similar = difflib.get_close_matches(str(fault["loc"][-1]).lower(), list(known_keys), n=1)
+        return f"unknown key '{where}'. " + (f"Did you mean '{similar[0]}'?" if similar else "Remove it.")
+    message = fault["msg"].removeprefix("Value error, ")
+    return f"{where}: {message}." if where else f"{message}."

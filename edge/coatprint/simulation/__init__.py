@@ -1,0 +1,1 @@
+"""Procedural cows and barns, for training, tests and the demo. Needs only numpy and OpenCV."""

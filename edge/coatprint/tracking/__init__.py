@@ -1,0 +1,1 @@
+"""Torso geometry, the tracker and the choice of crops: torsos in, tracks out."""
