@@ -1,0 +1,114 @@
+"""The `coatprint` command's arguments."""
+
+import argparse
+import importlib
+import os
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from coatprint.cli.command import Parser, execute
+from coatprint.times import parse_time
+
+
+def time(text: str) -> float:
+    try:
+        return parse_time(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write {text!r} like 2026-08-14T12:00:00Z") from None
+
+
+def torso_length(text: str) -> float | list[float]:
+    try:
+        shares = [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write {text!r} like 0.22, or FAR,NEAR like 0.15,0.3") from None
+    return shares if len(shares) > 1 else shares[0]
+
+
+def count(text: str) -> int:
+    if not 0 <= int(text) < 2**63:
+        raise ValueError(text)
+    return int(text)
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="coatprint", description="Tell dairy cows apart by camera, and publish who is where."
+    )
+    parser.add_argument("--version", action="version", version=version("coatprint"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    run = commands.add_parser("run", help="identify cows on cameras or in recordings")
+    run.add_argument(
+        "config", metavar="CONFIG.toml", type=Path, nargs="?", help="settings; flags override them"
+    )
+    run.add_argument(
+        "--camera",
+        metavar="NAME=SOURCE",
+        action="append",
+        default=[],
+        help="an rtsp:// URL or a video file; repeat for more",
+    )
+    run.add_argument(
+        "--broker", metavar="URL", help="mqtt[s]://HOST:PORT (live cameras default to an embedded one)"
+    )
+    run.add_argument("--box", metavar="NAME", help="this box's name in topics (default: generated once)")
+    run.add_argument("--events", metavar="FILE", type=Path, help="append every event to this file")
+    run.add_argument(
+        "--start", metavar="TIME", type=time, help="when the recordings began, if they do not say"
+    )
+
+    detect = commands.add_parser("detect", help="print the torsos in pictures")
+    detect.add_argument("images", metavar="IMAGE", nargs="+")
+
+    embed = commands.add_parser("embed", help="write a vector for each head-right torso crop")
+    embed.add_argument("--out", metavar="FILE.npy", type=Path, required=True)
+    embed.add_argument("crops", metavar="CROP", nargs="+")
+
+    events = commands.add_parser("events", help="print the stored record")
+    events.add_argument("--format", choices=("jsonl", "csv"), default="jsonl")
+    events.add_argument("--after", metavar="SEQ", type=count, default=0, help="only events with a higher seq")
+    events.add_argument("--type", choices=("sighting", "cow", "merge", "correction"), action="append")
+    events.add_argument("--cow", metavar="ID", help="only events about this cow, under any of her ids")
+    events.add_argument("--camera", metavar="NAME", help="only this camera's sightings")
+    events.add_argument("--since", metavar="TIME", type=time)
+    events.add_argument("--until", metavar="TIME", type=time)
+
+    demo = commands.add_parser("demo", help="watch a simulated herd over two days")
+    demo.add_argument("--cows", type=int, choices=range(1, 51), metavar="1..50", default=6)
+    demo.add_argument(
+        "--out", metavar="DIR", type=Path, help="keep the recordings and the state in this new folder"
+    )
+
+    for command in (run, events):
+        command.add_argument(
+            "--state",
+            metavar="DIR",
+            type=Path,
+            help="the herd and its record (default: ~/.local/state/coatprint)",
+        )
+    for command in (run, detect):
+        command.add_argument(
+            "--torso-length",
+            metavar="FRACTION",
+            type=torso_length,
+            help="a torso's share of the picture's width, or FAR,NEAR (default: 0.22)",
+        )
+    for command in (run, detect, embed, demo):
+        command.add_argument(
+            "--models", metavar="DIR", type=Path, help="a bundle from coatprint-export (default: the starter)"
+        )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # Libraries read these on import. The herd's products are small, and idle BLAS threads spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", "200000000")
+    return execute(build_parser(), arguments, _dispatch)
+
+
+def _dispatch(options: argparse.Namespace) -> None:
+    importlib.import_module(f"coatprint.cli.{options.command}").main(options)

@@ -1,0 +1,33 @@
+"""`coatprint run`."""
+
+import argparse
+import signal
+import threading
+from collections.abc import Sequence
+
+from coatprint.box import run_box
+from coatprint.config import load_settings
+from coatprint.errors import CoatprintError
+
+
+def main(options: argparse.Namespace) -> None:
+    flags = {name: getattr(options, name) for name in ("box", "state", "models", "events", "torso_length")}
+    settings = load_settings(options.config, sources=_sources(options.camera), broker=options.broker, **flags)
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    run_box(settings, options.start, stopping)
+
+
+def _sources(cameras: Sequence[str]) -> dict[str, str]:
+    sources: dict[str, str] = {}
+    for camera in cameras:
+        name, equals, source = camera.partition("=")
+        if not equals or ":" in name:  # A bare URL may hold an equals sign, and a password before it.
+            raise CoatprintError(
+                "--camera needs a name too, as in --camera lane=rtsp://… or --camera lane=FILE."
+            )
+        if name in sources:
+            raise CoatprintError(f"Two cameras are called {name}. Give each its own name.")
+        sources[name] = source
+    return sources

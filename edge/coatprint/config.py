@@ -1,0 +1,193 @@
+"""Settings: the TOML file, the flags that override it, and where both are looked for."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import cv2
+import numpy as np
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo
+
+from coatprint.address import Address
+from coatprint.errors import CoatprintError
+from coatprint.schema import Strict, explain
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MAX_FILE_BYTES = 1_000_000
+MAX_CAMERAS = 256
+DEFAULT_TORSO_LENGTH = 0.22
+TORSO_LENGTHS = (0.03, 1.0)
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise ValueError("a name is up to 64 letters, digits, _ and -")
+    return name
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", ".")) / path.expanduser()
+
+
+def far_and_near(value: Any) -> tuple[float, float]:
+    pair = value if isinstance(value, list | tuple) else (value, value)
+    low, high = TORSO_LENGTHS
+    if len(pair) != 2 or not all(type(each) in (int, float) and low <= each <= high for each in pair):
+        raise ValueError(f"give a share of the picture's width from {low} to {high}, or a pair [far, near]")
+    return min(pair), max(pair)
+
+
+def _polygon(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    if not all(0 <= share <= 1 for point in points for share in point):
+        raise ValueError("give each corner as [x, y] in shares of the picture, from 0 to 1, not in pixels")
+    corners = np.array(points, np.float32)
+    if not 3 <= len(points) <= 100 or cv2.contourArea(corners) < 1e-4:
+        raise ValueError("give 3 to 100 corners, in order around an area")
+    return points
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Location = Annotated[Path, AfterValidator(_beside_the_file)]
+TorsoLength = Annotated[tuple[float, float], BeforeValidator(far_and_near)]
+
+
+class Login(Strict):
+    """A login given here is taken literally, and beats one in the URL."""
+
+    user: str | None = None
+    password: SecretStr | None = None
+    password_file: Location | None = None
+
+    def sign(self, address: Address) -> Address:
+        password = self.password.get_secret_value() if self.password else None
+        if self.password_file:
+            password = _read_text(self.password_file).rstrip("\r\n")
+        return address.with_login(self.user, password)
+
+
+class Camera(Login):
+    source: Address | Path
+    torso_length: TorsoLength = (DEFAULT_TORSO_LENGTH, DEFAULT_TORSO_LENGTH)
+    region: Annotated[list[tuple[float, float]], AfterValidator(_polygon)] | None = None
+    transport: Literal["tcp", "udp"] = "tcp"
+    ca_file: Location | None = None
+    verify_tls: bool = True
+
+    @pydantic.field_validator("source", mode="plain")
+    @classmethod
+    def _url_or_file(cls, source: Any, info: ValidationInfo) -> Address | Path:
+        if isinstance(source, Path):
+            return source
+        if not isinstance(source, str) or not source.strip():
+            raise ValueError("give an rtsp:// URL or a video file")
+        return (
+            Address.parse(source, ("rtsp", "rtsps"))
+            if ":/" in source
+            else _beside_the_file(Path(source), info)
+        )
+
+
+class Broker(Login):
+    url: Address
+    ca_file: Location | None = None
+    cert_file: Location | None = None
+    key_file: Location | None = None
+    mqtt5: bool = True
+
+    @pydantic.field_validator("url", mode="plain")
+    @classmethod
+    def _url(cls, url: Any) -> Address:
+        return Address.parse(str(url), ("mqtt", "mqtts"))
+
+    @pydantic.model_validator(mode="after")
+    def _certificates_need_tls(self) -> "Broker":
+        if self.url.scheme == "mqtt" and (self.ca_file or self.cert_file or self.key_file):
+            raise ValueError("certificates are set but mqtt:// is not encrypted; use mqtts://")
+        return self
+
+
+def _home(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / default) / "coatprint"
+
+
+class Settings(Strict):
+    box: Name | None = None
+    state: Location = Field(default_factory=lambda: _home("XDG_STATE_HOME", ".local/state"))
+    models: Location | None = None
+    events: Location | None = None
+    analysis_hz: float = Field(default=5, ge=2, le=30)
+    crop_megabytes: float = Field(default=2000, ge=1)
+    broker: Broker | None = None
+    cameras: dict[Name, Camera] = Field(default={}, max_length=MAX_CAMERAS)
+
+
+def find_settings_file() -> Path | None:
+    if named := os.environ.get("COATPRINT_CONFIG"):
+        return Path(named)
+    usual = (_home("XDG_CONFIG_HOME", ".config") / "coatprint.toml", Path("/etc/coatprint/coatprint.toml"))
+    return next((path for path in usual if path.exists()), None)
+
+
+def load_settings(
+    file: Path | None = None,
+    *,
+    sources: dict[str, str] | None = None,
+    broker: str | None = None,
+    **flags: Any,
+) -> Settings:
+    """Read the file, or the one in the usual place, and lay the flags that are not None over it."""
+    file = file or find_settings_file()
+    try:
+        stored = tomllib.loads(_read_text(file)) if file else {}
+    except tomllib.TOMLDecodeError as error:
+        raise CoatprintError(
+            f"{file} is not valid TOML: {error}. Text values need straight quotes."
+        ) from None
+    except RecursionError:
+        raise CoatprintError(f"{file} is nested too deeply to be a settings file.") from None
+    # A flag's path is relative to the working folder, so it is made absolute before the two meet.
+    flags = {key: value.absolute() if isinstance(value, Path) else value for key, value in flags.items()}
+    torso_length = flags.pop("torso_length", None)
+    merged = stored | {key: value for key, value in flags.items() if value is not None}
+    cameras = _table(stored, "cameras")
+    if sources:
+        merged["cameras"] = cameras = {
+            name: _table(cameras, name) | {"source": source if ":/" in source or not source else Path(source)}
+            for name, source in sources.items()
+        }
+    if torso_length is not None:
+        merged["cameras"] = {name: _table(cameras, name) | {"torso_length": torso_length} for name in cameras}
+    if broker is not None:
+        merged["broker"] = _table(stored, "broker") | {"url": broker}
+    try:
+        return Settings.model_validate(merged, context={"folder": file.parent if file else Path()})
+    except pydantic.ValidationError as error:
+        keys = [key for model in (Settings, Camera, Broker) for key in model.model_fields]
+        raise CoatprintError(f"{file or 'Settings'}: {explain(error, keys)}") from None
+
+
+def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    table = parent.get(key, {})
+    if not isinstance(table, dict):
+        raise CoatprintError(f"The setting '{key}' must be a table, such as [cameras.lane] or [broker].")
+    return table
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise CoatprintError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise CoatprintError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > MAX_FILE_BYTES:
+        raise CoatprintError(f"{path} is over 1 MB, too large for a settings file. Check the path.")
+    return text

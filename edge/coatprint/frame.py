@@ -1,0 +1,45 @@
+"""A decoded picture, kept in the decoder's own planes so that only small parts are ever converted."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from coatprint.arrays import Image
+from coatprint.tracking.geometry import Size, Torso, cut_out, resize
+
+
+def _stretch(low: float, high: float) -> Image:
+    return np.clip((np.arange(256) - low) * 255 / (high - low), 0, 255).round().astype(np.uint8)
+
+
+_FULL_LUMA = _stretch(16, 235)
+_FULL_COLOUR = np.dstack([_FULL_LUMA, _stretch(15.5, 239.5), _stretch(15.5, 239.5)])
+
+
+@dataclass(frozen=True)
+class Frame:
+    camera: str
+    time: float  # of capture
+    luma: Image
+    chroma: tuple[Image, Image]  # U and V, each at any resolution.
+    full_range: bool  # Otherwise black is 16 and white 235.
+
+    @property
+    def size(self) -> Size:
+        return self.luma.shape[1], self.luma.shape[0]
+
+    @property
+    def aspect(self) -> float:
+        return float(self.luma.shape[0] / self.luma.shape[1])
+
+    def grey(self, size: Size) -> Image:
+        """Return the whole picture at this size, from 0 to 255."""
+        small = resize(self.luma, size)
+        return small if self.full_range else cv2.LUT(small, _FULL_LUMA)
+
+    def colour(self, torso: Torso, size: Size) -> Image:
+        """Return a head-right BGR crop."""
+        blue, red = (cut_out(plane, torso, size, fill=128) for plane in self.chroma)
+        crop = cv2.merge([cut_out(self.luma, torso, size), red, blue])
+        return cv2.cvtColor(crop if self.full_range else cv2.LUT(crop, _FULL_COLOUR), cv2.COLOR_YCrCb2BGR)

@@ -1,0 +1,1 @@
+"""The gallery, the rules of identity and their storage: tracks in, names out."""

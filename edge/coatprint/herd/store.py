@@ -1,0 +1,182 @@
+"""The herd's tables: cows, sightings, and each sighting's look with its crops.
+
+Nothing here commits: a change joins the transaction that also records its events.
+"""
+
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from coatprint.arrays import Floats, Image
+
+PART_SECONDS = 600.0  # A long stay is recorded in parts of this length.
+_LONGEST_SIGHTING = 2 * PART_SECONDS
+_JPEG_QUALITY = 90
+
+
+@dataclass(frozen=True)
+class Stay:
+    """A sighting's time and place."""
+
+    id: str
+    track: str
+    camera: str
+    start: float
+    end: float
+
+    def meets(self, other: "Stay") -> bool:
+        """Tell whether the two were in one picture together, and so are different cows."""
+        at_once = self.start <= other.end and other.start <= self.end
+        return at_once and self.camera == other.camera and self.track != other.track
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    id: int
+    stay: Stay
+    vector: Floats
+    enrollable: bool
+
+
+class HerdStore:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._sql = database.execute
+        self.crop_bytes = int(self._sql("SELECT total(bytes) FROM looks").fetchone()[0])
+
+    # Cows
+
+    def add_cow(self, cow: str, time: float) -> None:
+        self._sql("INSERT INTO cows (id, enrolled) VALUES (?, ?)", (cow, time))
+
+    def oldest_first(self, cows: tuple[str, str]) -> list[str]:
+        return [cow for (cow,) in self._sql("SELECT id FROM cows WHERE id IN (?, ?) ORDER BY rowid", cows)]
+
+    def merge(self, cow: str, into: str) -> None:
+        """Make `cow` an alias. Her sightings keep her id, so that a merge can be undone."""
+        self._sql("UPDATE cows SET merged_into = ?2 WHERE id = ?1 OR merged_into = ?1", (cow, into))
+
+    def rival(self, cow: str) -> float | None:
+        """Return the highest similarity to her that another cow is known to have reached."""
+        query = "SELECT max(rival) FROM cows WHERE id = ?1 OR merged_into = ?1"
+        similarity: float | None = self._sql(query, (cow,)).fetchone()[0]
+        return similarity
+
+    def note_rival(self, cow: str, similarity: float) -> None:
+        self._sql("UPDATE cows SET rival = max(coalesce(rival, -1), ?) WHERE id = ?", (similarity, cow))
+
+    def aliases(self) -> dict[str, str]:
+        return dict(self._sql("SELECT id, merged_into FROM cows WHERE merged_into IS NOT NULL"))
+
+    # Sightings
+
+    def add_sighting(self, stay: Stay, cow: str | None) -> None:
+        values = (stay.id, stay.track, stay.camera, stay.start, stay.end, cow)
+        self._sql("INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?)", values)
+
+    def name_sighting(self, sighting: str, cow: str) -> None:
+        self._sql("UPDATE sightings SET cow = ? WHERE id = ?", (cow, sighting))
+
+    def companions(self, stay: Stay) -> set[str]:
+        """Return the cows that were recorded in one picture with this stay."""
+        rows = self._sql(
+            "SELECT coalesce(merged_into, cow) FROM sightings JOIN cows ON cows.id = cow "
+            "WHERE camera = ? AND end BETWEEN ? AND ? AND start <= ? AND track != ?",
+            (stay.camera, stay.start, stay.end + _LONGEST_SIGHTING, stay.end, stay.track),
+        )
+        return {cow for (cow,) in rows}
+
+    def stays(self, cow: str) -> Iterator[Stay]:
+        rows = self._sql(
+            "SELECT id, track, camera, start, end FROM sightings "
+            "WHERE cow IN (SELECT id FROM cows WHERE id = ?1 OR merged_into = ?1)",
+            (cow,),
+        )
+        return (Stay(*row) for row in rows)
+
+    def last_stays(self) -> dict[str, Stay]:
+        rows = self._sql(
+            "SELECT coalesce(merged_into, cows.id), s.id, track, camera, start, end FROM cows "
+            "JOIN sightings s "
+            "ON s.rowid = (SELECT rowid FROM sightings WHERE cow = cows.id ORDER BY end DESC LIMIT 1) "
+            "ORDER BY end"
+        )
+        return {cow: Stay(*stay) for cow, *stay in rows}
+
+    # Looks
+
+    def add_look(self, stay: Stay, vector: Floats, crops: Sequence[Image], enrollable: bool) -> Look:
+        jpegs = [
+            cv2.imencode(".jpg", crop, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
+            for crop in crops
+        ]
+        size = sum(map(len, jpegs))
+        values = (stay.id, enrollable, size, _packed(vector))
+        look = self._sql(
+            "INSERT INTO looks (sighting, enrollable, bytes, vector) VALUES (?, ?, ?, ?)", values
+        ).lastrowid
+        assert look is not None
+        for jpeg in jpegs:
+            self._sql("INSERT INTO crops VALUES (?, ?)", (look, jpeg))
+        self.crop_bytes += size
+        return Look(look, stay, vector, enrollable)
+
+    def set_gallery(self, look: int, cow: str | None) -> None:
+        self._sql("UPDATE looks SET gallery_of = ? WHERE id = ?", (cow, look))
+
+    def gallery(self) -> Iterator[tuple[str, int, Floats]]:
+        rows = self._sql("SELECT gallery_of, id, vector FROM looks WHERE gallery_of IS NOT NULL ORDER BY id")
+        return ((cow, look, _unpacked(vector)) for cow, look, vector in rows)
+
+    def unnamed_looks(self, limit: int) -> list[Look]:
+        """Return the latest looks of sightings that have no name, oldest first."""
+        rows = self._sql(
+            "SELECT looks.id, vector, enrollable, s.id, track, camera, start, end FROM looks "
+            "CROSS JOIN sightings s ON s.id = sighting WHERE cow IS NULL AND vector IS NOT NULL "
+            "ORDER BY looks.id DESC LIMIT ?",
+            (limit,),
+        )
+        return [Look(look, Stay(*stay), _unpacked(vector), bool(fit)) for look, vector, fit, *stay in rows][
+            ::-1
+        ]
+
+    def oldest_spare_look(self) -> int | None:
+        look: int | None = self._sql("SELECT min(id) FROM looks WHERE gallery_of IS NULL").fetchone()[0]
+        return look
+
+    def bytes_of_last_looks(self, candidate: int) -> int:
+        """Return the size of what could never be deleted if this look became a new cow's first."""
+        firsts = "SELECT min(id) FROM looks WHERE gallery_of IS NOT NULL GROUP BY gallery_of"
+        return int(
+            self._sql(
+                f"SELECT total(bytes) FROM looks WHERE id = ? OR id IN ({firsts})", (candidate,)
+            ).fetchone()[0]
+        )
+
+    def delete_look(self, look: int) -> None:
+        self.crop_bytes -= self._sql("SELECT bytes FROM looks WHERE id = ?", (look,)).fetchone()[0]
+        self._sql("DELETE FROM looks WHERE id = ?", (look,))
+
+    def crops(self, look: int) -> list[Image]:
+        rows = self._sql("SELECT jpeg FROM crops WHERE look = ? ORDER BY rowid", (look,))
+        return [np.asarray(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)) for (jpeg,) in rows]
+
+    def recompute(self, vector_of: Callable[[list[Image]], Floats], unnamed: int) -> None:
+        """Replace the vectors that matching uses, and forget all others."""
+        looks = [look for _, look, _ in self.gallery()] + [look.id for look in self.unnamed_looks(unnamed)]
+        self._sql("UPDATE looks SET vector = NULL")
+        self._sql("UPDATE cows SET rival = NULL")
+        for look in looks:
+            self._sql(
+                "UPDATE looks SET vector = ? WHERE id = ?", (_packed(vector_of(self.crops(look))), look)
+            )
+
+
+def _packed(vector: Floats) -> bytes:
+    return vector.astype("<f4").tobytes()
+
+
+def _unpacked(blob: bytes) -> Floats:
+    return np.frombuffer(blob, "<f4")

@@ -1,0 +1,1 @@
+"""The model bundle and its runners: frames in, torsos and vectors out."""

@@ -1,0 +1,1 @@
+"""Events, the outbox and MQTT: names in, messages out."""

@@ -1,0 +1,141 @@
+"""Every payload that coatprint publishes or accepts. docs/mqtt.md is the contract."""
+
+import uuid
+from typing import Annotated, Literal
+
+from pydantic import Field, PlainSerializer
+
+from coatprint.schema import Strict
+from coatprint.times import format_time
+
+Time = Annotated[float, PlainSerializer(format_time)]
+
+
+def new_id() -> str:
+    return str(uuid.uuid4())
+
+
+class Event(Strict):
+    version: Literal[1] = Field(default=1, serialization_alias="schema")
+    id: str = Field(default_factory=new_id)
+    type: str
+    box: str
+    time: Time
+    clock_ok: bool
+
+    @property
+    def topic(self) -> str:
+        """The part after `coatprint/{box}/`."""
+        return f"herd/{self.type}"
+
+    def payload(self) -> str:
+        return self.model_dump_json(by_alias=True)
+
+
+class Identity(Event):
+    type: Literal["identity"] = "identity"
+    camera: str
+    track: str
+    cow: str | None
+    tag: str | None = None
+    name: str | None = None
+    confidence: float
+    torso: list[float]
+    ended: bool
+
+    @property
+    def topic(self) -> str:
+        return f"camera/{self.camera}/identity"
+
+
+class Recorded(Event):
+    """An event of the record. The outbox numbers it."""
+
+    stream: str = ""
+    seq: int = 0
+
+
+class Sighting(Recorded):
+    type: Literal["sighting"] = "sighting"
+    camera: str
+    track: str
+    start: Time
+    end: Time
+    final: bool
+    status: Literal["known", "new", "unknown"]
+    cow: str | None
+    tag: str | None = None
+    name: str | None = None
+    confidence: float
+    path: list[list[float]]
+
+    @property
+    def topic(self) -> str:
+        return f"camera/{self.camera}/sighting"
+
+
+class Cow(Recorded):
+    type: Literal["cow"] = "cow"
+    cow: str
+    tag: str | None = None
+    name: str | None = None
+    retired: bool = False
+
+
+class Merge(Recorded):
+    type: Literal["merge"] = "merge"
+    cow: str
+    into: str | None
+    by: Literal["model", "person"] = "model"
+
+
+class Correction(Recorded):
+    type: Literal["correction"] = "correction"
+    sighting: str
+    track: str
+    cow: str | None
+    tag: str | None = None
+    by: Literal["model", "person"] = "model"
+
+
+class Status(Event):
+    type: Literal["status"] = "status"
+    online: bool
+    stream: str
+    release: str
+
+    @property
+    def topic(self) -> str:
+        return "status"
+
+
+class CameraStatus(Event):
+    type: Literal["camera_status"] = "camera_status"
+    camera: str
+    online: bool
+    state: str
+    detail: str
+
+    @property
+    def topic(self) -> str:
+        return f"camera/{self.camera}/status"
+
+
+class LastSeen(Event):
+    type: Literal["last_seen"] = "last_seen"
+    cow: str
+    camera: str
+    sighting: str
+
+    @property
+    def topic(self) -> str:
+        return last_seen_topic(self.cow)
+
+
+def last_seen_topic(cow: str) -> str:
+    return f"cow/{cow}/last_seen"
+
+
+class ReplayRequest(Strict):
+    after: int = Field(ge=0, lt=2**63, strict=True)
+    stream: str | None = None

@@ -1,0 +1,227 @@
+"""The thread that keeps a broker connected and supplied from the outbox."""
+
+import logging
+import queue
+import sqlite3
+import ssl
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+import paho.mqtt.client as mqtt
+import pydantic
+from paho.mqtt.enums import MQTTProtocolVersion
+
+from coatprint import state
+from coatprint.config import Broker
+from coatprint.errors import CoatprintError
+from coatprint.messaging.connection import (
+    CONNECT_SECONDS,
+    Answered,
+    Closed,
+    News,
+    Opened,
+    open_connection,
+    tls_context,
+)
+from coatprint.messaging.delivery import Delivery
+from coatprint.messaging.events import ReplayRequest, Status
+from coatprint.messaging.outbox import Outbox
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = (0.25, 8.0)  # The first and the longest wait.
+STALLED_SECONDS = 2.0  # A broker that has not answered for this long gets no live events.
+MAX_INPUT_BYTES = 1024
+_SAVE_SECONDS = 1.0
+_LOGIN_REFUSED = ("Bad user name or password", "Not authorized")
+
+
+class _Failure(Exception):
+    """Why a connection failed or ended."""
+
+
+class _Misconfigured(_Failure):
+    """A failure that waiting will not cure."""
+
+
+class Publisher:
+    def __init__(self, broker: Broker, folder: Path, box: str, status: Callable[[bool], Status]) -> None:
+        """Try the broker once, then keep trying in the background. A wrong login stops the start.
+
+        `status` makes the box's status, online or offline.
+        """
+        self._address, self._tls = broker.sign(broker.url), tls_context(broker)
+        self._folder, self._box, self._status = folder, box, status
+        # Only version 5 reports a refused publish.
+        self._protocols = [mqtt.MQTTv5, mqtt.MQTTv311] if broker.mqtt5 else [mqtt.MQTTv311]
+        self._news: queue.SimpleQueue[News] = queue.SimpleQueue()
+        self._client: mqtt.Client | None = None
+        self._waiting_since: float | None = None
+        self._lock = threading.Lock()
+        self._retained: dict[str, str] = {}
+        self._unsent_state: dict[str, str] = {}
+        self._failure: _Failure | None = None
+        self._ignored_input = False
+        self._tried, self._stopping = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_connected, name="mqtt", daemon=True)
+        self._thread.start()
+        self._tried.wait()
+        if isinstance(self._failure, _Misconfigured):
+            raise CoatprintError(str(self._failure))
+
+    def __str__(self) -> str:
+        return f"{self._topic('#')} on {self._address}"
+
+    def publish_live(self, topic: str, payload: str) -> None:
+        """Send now or never."""
+        client, waiting_since = self._client, self._waiting_since
+        if client and (waiting_since is None or time.monotonic() - waiting_since < STALLED_SECONDS):
+            client.publish(self._topic(topic), payload)
+
+    def retain(self, topic: str, payload: str) -> None:
+        """Set a piece of state, which is sent now and on every connect. An empty payload clears it."""
+        with self._lock:
+            self._retained[topic] = self._unsent_state[topic] = payload
+        self.wake()
+
+    def wake(self) -> None:
+        """Say that the outbox has grown."""
+        if self._client:
+            self._news.put(None)
+
+    def close(self, patience: float) -> None:
+        """Send what is left, for at most this long."""
+        self._stopping.set()
+        self.wake()
+        self._thread.join(patience)
+
+    def _topic(self, topic: str) -> str:
+        return f"coatprint/{self._box}/{topic}"
+
+    def _keep_connected(self) -> None:
+        wait = RETRY_SECONDS[0]
+        while True:
+            started = time.monotonic()
+            try:
+                with closing(state.connect(self._folder)) as database:
+                    self._serve(database)
+                return
+            except _Failure as error:
+                failure = error
+            except Exception as error:  # Publishing must come back whatever went wrong.
+                log.debug("Publishing failed.", exc_info=True)
+                failure = _Failure(f"Publishing failed ({error!r}).")
+            if isinstance(failure, _Misconfigured) and not self._tried.is_set():
+                self._failure = failure
+                self._tried.set()
+                return
+            if str(failure) != str(self._failure):
+                log.warning("%s Events wait in the outbox; trying again.", failure)
+            self._failure = _Failure(str(failure))
+            self._tried.set()
+            if self._stopping.is_set():
+                return
+            was_steady = time.monotonic() - started > 2 * RETRY_SECONDS[1]
+            wait = RETRY_SECONDS[0] if was_steady else min(2 * wait, RETRY_SECONDS[1])
+            self._stopping.wait(wait)  # When stopping, there is one last try.
+
+    def _connect(self, protocols: Sequence[MQTTProtocolVersion]) -> mqtt.Client:
+        self._news, offline = queue.SimpleQueue(), self._status(False)
+        will = (self._topic(offline.topic), offline.payload())
+        try:
+            client = open_connection(
+                self._address, self._tls, protocols[0], f"coatprint-{self._box}", will, self._news
+            )
+        except ssl.SSLCertVerificationError as error:
+            cause = f"The certificate of broker {self._address} is not trusted ({error.verify_message})."
+            raise _Misconfigured(f"{cause} Check its name and broker.ca_file.") from None
+        except OSError as error:
+            raise _Failure(
+                f"Cannot reach broker {self._address} ({error.strerror or 'timed out'})."
+            ) from None
+        answer = None
+        with suppress(queue.Empty):
+            answer = self._news.get(timeout=CONNECT_SECONDS)
+        if isinstance(answer, Opened) and not answer.reason.is_failure:
+            if protocols[0] == mqtt.MQTTv5:  # A later hiccup must not cost it.
+                self._protocols = [mqtt.MQTTv5]
+            return client
+        client.disconnect()
+        reason = (
+            str(answer.reason) if isinstance(answer, Opened) else "no MQTT answer; check the port and TLS"
+        )
+        if reason in _LOGIN_REFUSED:
+            raise _Misconfigured(f"Broker {self._address} refused the login. Check the user and password.")
+        # A 3.1.1 broker turns version 5 down, hangs up, or misreads it and says nothing.
+        if len(protocols) > 1 and (
+            not isinstance(answer, Opened) or reason == "Unsupported protocol version"
+        ):
+            return self._connect(protocols[1:])
+        raise _Failure(f"Broker {self._address} did not accept the connection ({reason}).")
+
+    def _serve(self, database: sqlite3.Connection) -> None:
+        """Run one connection, and return only when stopping."""
+        outbox = Outbox(database)
+        client = self._connect(self._protocols)
+        delivery = Delivery(
+            outbox, lambda topic, payload, retain: client.publish(self._topic(topic), payload, 1, retain).mid
+        )
+
+        def save() -> None:
+            if delivery.acknowledged > outbox.delivered("broker"):
+                with database:
+                    outbox.mark_delivered("broker", delivery.acknowledged)
+
+        try:
+            client.subscribe(self._topic("input/replay"), qos=1)
+            online = self._status(True)
+            with self._lock:
+                self._unsent_state = {online.topic: online.payload()} | self._retained
+            if self._failure:
+                log.info("Connected to broker %s.", self._address)
+            self._client, self._failure = client, None
+            self._tried.set()
+            saved = time.monotonic()
+            while True:
+                with self._lock:
+                    delivery.send_more(self._unsent_state)
+                self._waiting_since = delivery.waiting_since
+                if self._stopping.is_set() and delivery.idle and not self._unsent_state:
+                    break
+                self._take_news(delivery, outbox.stream)
+                if time.monotonic() - saved >= _SAVE_SECONDS or delivery.idle or self._stopping.is_set():
+                    save()
+                    saved = time.monotonic()
+            offline = self._status(False)
+            client.publish(self._topic(offline.topic), offline.payload(), 1, retain=True).wait_for_publish(1)
+        finally:
+            self._client = self._waiting_since = None
+            client.disconnect()
+            client.loop_stop()
+            save()
+
+    def _take_news(self, delivery: Delivery, stream: str) -> None:
+        with suppress(queue.Empty):
+            for timeout in (1.0, *[0.0] * 500):  # Wait for one item, then take those behind it.
+                match self._news.get(timeout=timeout):
+                    case Closed():
+                        raise _Failure(f"Lost broker {self._address}.")
+                    case Answered(message_id, refusal):
+                        delivery.answered(message_id, refusal)
+                    case mqtt.MQTTMessage() as message if not message.retain:
+                        self._replay(bytes(message.payload), delivery, stream)
+
+    def _replay(self, payload: bytes, delivery: Delivery, stream: str) -> None:
+        request = None
+        if len(payload) <= MAX_INPUT_BYTES:
+            with suppress(pydantic.ValidationError):
+                request = ReplayRequest.model_validate_json(payload)
+        if request:
+            # A `seq` from another stream says nothing about this one.
+            delivery.ask_replay(request.after if request.stream in (None, stream) else 0)
+        elif not self._ignored_input:
+            log.warning('Ignored a message on input/replay. Send {"after": SEQ}.')
+        self._ignored_input = request is None

@@ -1,0 +1,166 @@
+"""Words tracks and the herd's decisions as events, and hands them to the broker and the events file."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+from coatprint.herd.store import Stay
+from coatprint.herd.verdicts import Change, Corrected, Enrolled, Merged, Sighted, Verdict
+from coatprint.messaging import events
+from coatprint.messaging.outbox import Outbox
+from coatprint.messaging.publisher import Publisher
+from coatprint.times import is_plausible
+from coatprint.tracking.track import Track
+
+MOVING_INTERVAL, STANDING_INTERVAL = 0.5, 5.0  # Seconds between a track's `identity` events.
+
+
+@dataclass(frozen=True)
+class _Told:
+    time: float
+    cow: str | None
+
+
+class Reporter:
+    def __init__(
+        self,
+        box: str,
+        outbox: Outbox,
+        publisher: Publisher | None,
+        file: TextIO | None,
+        guessed_clocks: Collection[str] = (),
+    ) -> None:
+        """`guessed_clocks` are the cameras whose recordings do not say when they were made."""
+        self.sightings: Counter[str] = Counter()  # by status
+        self._box, self._outbox, self._publisher, self._file = box, outbox, publisher, file
+        self._guessed_clocks = guessed_clocks
+        self._told: dict[str, _Told] = {}
+        self._last_seen: dict[str, Stay] = {}
+        self._changed_cows: set[str] = set()
+        self._written = outbox.delivered("file") if file else outbox.last_seq()
+
+    def identities(self, time: float, tracks: Sequence[Track], verdicts: Sequence[Verdict]) -> None:
+        """Publish those that are due, a track that loses a name before one that gains it."""
+        for track, verdict in sorted(
+            zip(tracks, verdicts, strict=True), key=lambda pair: pair[1].cow is not None
+        ):
+            told = self._told.get(track.id)
+            renamed = told is None or told.cow != verdict.cow
+            interval = MOVING_INTERVAL if track.moving else STANDING_INTERVAL
+            # Fixed slots keep the rate exact, whatever the frame rate.
+            due = told is None or math.floor(time / interval) != math.floor(told.time / interval)
+            if (
+                (renamed or due)
+                if track.seen == time
+                else (renamed and told is not None and told.cow is not None)
+            ):
+                self._told[track.id] = _Told(time, verdict.cow)
+                self._identity(track, verdict, ended=False)
+
+    def ended(self, track: Track, verdict: Verdict) -> None:
+        self._told.pop(track.id, None)
+        self._identity(track, verdict, ended=True)
+
+    def record(self, time: float, track: Track, final: bool, changes: Sequence[Change]) -> None:
+        """Put what a track's sighting changed into the outbox, in the caller's transaction."""
+        common = self._envelope(time, track.camera)
+        for change in changes:
+            event: events.Recorded
+            match change:
+                case Enrolled(cow):
+                    event = events.Cow(**common, cow=cow)
+                case Sighted(stay, verdict):
+                    event = self._sighting(stay, verdict, track, final)
+                    self.sightings[verdict.status] += 1
+                    self._saw(verdict.cow, stay)
+                case Corrected(stay, cow):
+                    event = events.Correction(**common, sighting=stay.id, track=stay.track, cow=cow)
+                    self._saw(cow, stay)
+                case Merged(cow, into):
+                    self._outbox.append(events.Merge(**common, cow=cow, into=into))
+                    event = events.Cow(**common, cow=into)
+                    self._saw(into, self._last_seen.pop(cow))
+                    self._changed_cows.add(cow)
+            self._outbox.append(event)
+        self._outbox.mark_delivered("file", self._written if self._file else self._outbox.last_seq())
+
+    def restore(self, last_stays: dict[str, Stay], aliases: Iterable[str]) -> None:
+        self._last_seen = last_stays
+        self._changed_cows = {*last_stays, *aliases}
+
+    def send(self) -> None:
+        """Pass on what has been committed. Call it outside a transaction, and commit after it."""
+        if self._file:
+            for seq, _, payload in self._outbox.after(self._written):
+                self._file.write(f"{payload}\n")
+                self._written = seq
+            self._outbox.mark_delivered("file", self._written)
+        if self._publisher:
+            for cow in self._changed_cows:
+                self._publisher.retain(events.last_seen_topic(cow), self._last_seen_payload(cow))
+            self._publisher.wake()
+        self._changed_cows.clear()
+
+    def camera_status(self, time: float, camera: str, state: str, detail: str = "") -> None:
+        if self._publisher:
+            status = events.CameraStatus(
+                **self._envelope(time), camera=camera, online=state == "online", state=state, detail=detail
+            )
+            self._publisher.retain(status.topic, status.payload())
+
+    def _envelope(self, time: float, camera: str | None = None) -> dict[str, Any]:
+        return {
+            "box": self._box,
+            "time": time,
+            "clock_ok": is_plausible(time) and camera not in self._guessed_clocks,
+        }
+
+    def _identity(self, track: Track, verdict: Verdict, ended: bool) -> None:
+        if not (self._publisher or self._file):
+            return
+        event = events.Identity(
+            **self._envelope(track.seen, track.camera),
+            camera=track.camera,
+            track=track.id,
+            cow=verdict.cow,
+            confidence=verdict.confidence,
+            torso=track.torso.published(track.aspect),
+            ended=ended,
+        )
+        payload = event.payload()
+        if self._publisher:
+            self._publisher.publish_live(event.topic, payload)
+        if self._file:
+            self._file.write(f"{payload}\n")
+
+    def _sighting(self, stay: Stay, verdict: Verdict, track: Track, final: bool) -> events.Sighting:
+        return events.Sighting(
+            **self._envelope(stay.end, stay.camera),
+            id=stay.id,
+            camera=stay.camera,
+            track=stay.track,
+            start=stay.start,
+            end=stay.end,
+            final=final,
+            status=verdict.status,
+            cow=verdict.cow,
+            confidence=verdict.confidence,
+            path=[
+                [round(time - stay.start, 3), *torso.published(track.aspect)]
+                for time, torso in track.whole_path()
+            ],
+        )
+
+    def _saw(self, cow: str | None, stay: Stay) -> None:
+        if cow and stay.end >= self._last_seen.get(cow, stay).end:
+            self._last_seen[cow] = stay
+            self._changed_cows.add(cow)
+
+    def _last_seen_payload(self, cow: str) -> str:
+        if (stay := self._last_seen.get(cow)) is None:
+            return ""
+        return events.LastSeen(
+            **self._envelope(stay.end, stay.camera), cow=cow, camera=stay.camera, sighting=stay.id
+        ).payload()

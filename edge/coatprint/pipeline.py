@@ -1,0 +1,139 @@
+"""Wires the stages together: frames to torsos, to tracks, to names, to events."""
+
+import math
+import secrets
+import sqlite3
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from coatprint.bookmark import Bookmark
+from coatprint.config import Camera
+from coatprint.frame import Frame
+from coatprint.herd.herd import Herd
+from coatprint.herd.store import PART_SECONDS, Stay
+from coatprint.herd.verdicts import UNKNOWN, Sighted, Visit
+from coatprint.inference.detector import Detector
+from coatprint.inference.embedder import Embedder
+from coatprint.messaging.events import new_id
+from coatprint.messaging.reporter import Reporter
+from coatprint.tracking.coat import Shot, without_margin
+from coatprint.tracking.crops import take_crop
+from coatprint.tracking.track import Track
+from coatprint.tracking.tracker import Tracker
+
+WALKED = 0.5  # torso lengths
+
+
+@dataclass
+class _View:
+    """One camera's part of the pipeline."""
+
+    settings: Camera
+    tracker: Tracker
+    bookmark: Bookmark | None
+    time: float = -math.inf
+    ended: list[Track] = field(default_factory=list)
+
+    @property
+    def is_repeating(self) -> bool:
+        return self.bookmark is not None and self.time <= self.bookmark.done_until
+
+
+class Pipeline:
+    def __init__(
+        self,
+        cameras: Mapping[str, Camera],
+        bookmarks: Mapping[str, Bookmark],
+        detector: Detector,
+        embedder: Embedder,
+        herd: Herd,
+        reporter: Reporter,
+        database: sqlite3.Connection,
+    ) -> None:
+        self._detector, self._embedder, self._herd = detector, embedder, herd
+        self._reporter, self._database = reporter, database
+        run = secrets.token_hex(5)  # Makes track ids unique across restarts.
+        self._views = {
+            name: _View(
+                camera,
+                Tracker(name, f"{name}-{run}", detector.spec.sure_score, camera.region),
+                bookmarks.get(name),
+            )
+            for name, camera in cameras.items()
+        }
+
+    def analyse(self, frames: Sequence[Frame]) -> None:
+        """Take at most one frame from each camera. They share each model's batch."""
+        views = [self._views[frame.camera] for frame in frames]
+        pictures = [
+            self._detector.scale(f.grey, f.size, v.settings.torso_length)
+            for f, v in zip(frames, views, strict=True)
+        ]
+        crops = []
+        for frame, view, scales, found in zip(frames, views, pictures, self._detector(pictures), strict=True):
+            view.time, view.ended = frame.time, view.tracker.update(frame.time, found, scales[0])
+            for track in view.tracker.tracks:
+                crop = take_crop(
+                    frame, track, view.tracker.neighbours(track, frame.time), self._detector.spec.sure_score
+                )
+                if crop is not None:
+                    crops.append((view, track, crop))
+
+        vectors = self._embedder(without_margin(crop) for *_, crop in crops)
+        for (view, track, crop), vector in zip(crops, vectors, strict=True):
+            track.coat.add(Shot(view.time, crop, vector), self._embedder.spec.calibration.same_track)
+            if track.coat.has_changed:
+                view.tracker.split(track)
+                view.ended.append(track)
+
+        for view in views:
+            self._conclude(view)
+            if not view.is_repeating:
+                tracks = view.tracker.tracks
+                self._reporter.identities(
+                    view.time, tracks, self._herd.name([_visit(track) for track in tracks])
+                )
+
+    def end_tracks(self, camera: str) -> None:
+        """Record the cows in view of a camera that has stopped, or of a recording that is over."""
+        view = self._views[camera]
+        view.ended = view.tracker.close()
+        self._conclude(view, finished=True)
+
+    def abandon_tracks(self, camera: str) -> None:
+        """Leave the cows in view of an interrupted recording to the run that resumes it."""
+        view = self._views[camera]
+        for track in view.tracker.close():
+            if not view.is_repeating:
+                self._reporter.ended(track, UNKNOWN)
+
+    def _conclude(self, view: _View, finished: bool = False) -> None:
+        ended, view.ended = view.ended, []
+        long_stays = [track for track in view.tracker.tracks if track.seen - track.start >= PART_SECONDS]
+        verdicts = {}
+        if (ended or long_stays or finished) and not view.is_repeating:
+            pending = {track: _visit(track, new_id()) for track in (*ended, *view.tracker.tracks)}
+            # The herd, the record and the bookmark change together or not at all.
+            with self._database:
+                for track in (*ended, *long_stays):
+                    changes = self._herd.conclude(
+                        pending.pop(track), list(pending.values()), final=track in ended
+                    )
+                    self._reporter.record(view.time, track, track in ended, changes)
+                    verdicts[track] = next(
+                        change.verdict for change in changes if isinstance(change, Sighted)
+                    )
+                if view.bookmark and view.time > -math.inf:
+                    view.bookmark.save(view.tracker.oldest_start(view.time), view.time, finished)
+            with self._database:
+                self._reporter.send()
+            for track in ended:
+                self._reporter.ended(track, verdicts[track])
+        for track in long_stays:
+            track.begin_next_part()
+
+
+def _visit(track: Track, sighting: str = "") -> Visit:
+    return Visit(
+        Stay(sighting, track.id, track.camera, track.start, track.seen), track.coat, track.travelled >= WALKED
+    )

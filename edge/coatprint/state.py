@@ -1,0 +1,124 @@
+"""The state folder: one SQLite database, with one writer."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import filelock
+
+from coatprint.errors import CoatprintError
+
+DATABASE = "coatprint.sqlite"
+
+# Each script takes the schema one version up. A released script is never edited: add another.
+MIGRATIONS = (
+    """
+    CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL);
+    CREATE TABLE events (seq INTEGER PRIMARY KEY AUTOINCREMENT, topic TEXT NOT NULL, payload TEXT NOT NULL);
+    CREATE TABLE recordings (
+        fingerprint TEXT PRIMARY KEY, resume_from REAL NOT NULL, done_until REAL NOT NULL,
+        finished_size INTEGER
+    );
+    CREATE TABLE cows (
+        id TEXT PRIMARY KEY, enrolled REAL NOT NULL, merged_into TEXT REFERENCES cows, rival REAL
+    );
+    CREATE INDEX cows_by_merge ON cows (merged_into);
+    CREATE TABLE sightings (
+        id TEXT PRIMARY KEY, track TEXT NOT NULL, camera TEXT NOT NULL,
+        start REAL NOT NULL, end REAL NOT NULL, cow TEXT REFERENCES cows
+    );
+    CREATE INDEX sightings_by_camera ON sightings (camera, end);
+    CREATE INDEX sightings_by_cow ON sightings (cow, end);
+    CREATE TABLE looks (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, sighting TEXT NOT NULL UNIQUE REFERENCES sightings,
+        gallery_of TEXT REFERENCES cows, enrollable INTEGER NOT NULL, bytes INTEGER NOT NULL, vector BLOB
+    );
+    CREATE INDEX looks_by_gallery ON looks (gallery_of, id);
+    CREATE TABLE crops (look INTEGER NOT NULL REFERENCES looks ON DELETE CASCADE, jpeg BLOB NOT NULL);
+    CREATE INDEX crops_by_look ON crops (look);
+    """,
+)
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[sqlite3.Connection]:
+    """Take the folder's lock and bring its database up to date."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / "lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise CoatprintError(
+            f"Another coatprint is using {folder}. Stop it, or give another --state."
+        ) from None
+    with lock, _explaining(folder), closing(connect(folder)) as database:
+        version = _version(database, folder)
+        if version == 0:
+            database.execute("PRAGMA auto_vacuum = FULL")  # The file shrinks when its budget does.
+            database.execute("PRAGMA journal_mode = WAL")
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            database.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+        yield database
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[sqlite3.Connection]:
+    """Open the database without disturbing a box that is running."""
+    path = folder / DATABASE
+    nothing = CoatprintError(
+        f"{folder} holds no coatprint state. Give the --state that `coatprint run` used."
+    )
+    if not path.is_file():
+        raise nothing
+    with (
+        _explaining(folder),
+        closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database,
+    ):
+        if _version(database, folder) == 0:
+            raise nothing
+        yield database
+
+
+def connect(folder: Path) -> sqlite3.Connection:
+    """Open a connection for one thread of the process that holds the lock."""
+    database = sqlite3.connect(folder / DATABASE, timeout=30)
+    # A `seq` that was published must still be there after a power cut.
+    database.execute("PRAGMA synchronous = FULL")
+    database.execute("PRAGMA foreign_keys = ON")
+    return database
+
+
+def read_fact(database: sqlite3.Connection, name: str) -> str | None:
+    row = database.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+    return str(row[0]) if row else None
+
+
+def write_fact(database: sqlite3.Connection, name: str, value: str | int) -> None:
+    database.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, value))
+
+
+def settled_fact(database: sqlite3.Connection, name: str, proposal: str) -> str:
+    """Return a fact, which becomes `proposal` the first time that it is asked for."""
+    with database:
+        database.execute("INSERT OR IGNORE INTO facts VALUES (?, ?)", (name, proposal))
+    return read_fact(database, name) or proposal
+
+
+def _version(database: sqlite3.Connection, folder: Path) -> int:
+    version = int(database.execute("PRAGMA user_version").fetchone()[0])
+    if version > len(MIGRATIONS):
+        raise CoatprintError(f"{folder} was written by a newer coatprint. Upgrade this one.")
+    return version
+
+
+@contextmanager
+def _explaining(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        if isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):
+            raise  # These are faults in the program, not in the user's files.
+        raise CoatprintError(
+            f"Cannot use {folder / DATABASE}: {error}. "
+            "Check the disk's space and permissions, or restore a copy."
+        ) from None

@@ -1,0 +1,59 @@
+"""Chooses when a track gets a new crop: only a whole, sharp, free-standing torso, and not often."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from coatprint.arrays import Image
+from coatprint.frame import Frame
+from coatprint.tracking.coat import ENOUGH_SHOTS, MARGIN, MAX_SHOTS, without_margin
+from coatprint.tracking.geometry import Torso, covered, in_view, resize
+from coatprint.tracking.track import Track
+
+MAX_CROP_PIXELS = 384
+MIN_TORSO_PIXELS = 40
+MIN_IN_VIEW = 0.98
+MAX_COVERED = 0.12  # Boxes of cows that stand flank to flank overlap a little at the corners.
+MIN_HEAD_EVIDENCE = 2.0
+MAX_BLUR = 0.82
+
+
+def take_crop(frame: Frame, track: Track, neighbours: Sequence[Torso], sure_score: float) -> Image | None:
+    """Return a crop with its margin if the track needs one and this frame gives a good one."""
+    torso = track.torso
+    if not (
+        track.seen == frame.time
+        and _is_due(track)
+        and track.score >= sure_score
+        and track.head_evidence >= MIN_HEAD_EVIDENCE
+        and torso.length * frame.size[0] >= MIN_TORSO_PIXELS
+        and in_view(torso, frame.aspect) >= MIN_IN_VIEW
+        and sum(covered(torso, other) for other in neighbours) <= MAX_COVERED
+    ):
+        return None
+    box = torso.grown(MARGIN)
+    length = min(MAX_CROP_PIXELS, box.length * frame.size[0])
+    crop = frame.colour(box, (round(length), max(8, round(length * box.width / box.length))))
+    return crop if blur(without_margin(crop)) <= MAX_BLUR else None
+
+
+def _is_due(track: Track) -> bool:
+    """A name is wanted quickly, then from varied views, and after that only checked."""
+    coat = track.coat
+    if len(coat.shots) < ENOUGH_SHOTS or coat.strays:
+        return True
+    last = coat.shots[-1].time
+    if len(coat.shots) < MAX_SHOTS:
+        return track.seen - last >= (0.35 if track.moving else 0.95)
+    return track.found_again > last or track.seen - last >= (0.95 if track.moving else 5)
+
+
+def blur(crop: Image) -> float:
+    """Return the share of edge strength that survives blurring: near 1 if there was no detail to lose."""
+    grey = resize(cv2.cvtColor(crop, cv2.COLOR_BGR2GRAY), (96, 48)).astype(np.float32)
+    softer = cv2.GaussianBlur(grey, (0, 0), 1.5)
+    before, after = (
+        [np.square(np.diff(each, axis=axis)).mean() for axis in (0, 1)] for each in (grey, softer)
+    )
+    return float(max(np.array(after) / (np.array(before) + 1e-3)))

@@ -1,0 +1,115 @@
+"""One cow's stay under one camera: where she is, where she is going and which end is her head."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from coatprint.arrays import Floats
+from coatprint.tracking.coat import Coat
+from coatprint.tracking.geometry import Detection, Torso, turn
+
+MOVING_SPEED = 0.15  # torso lengths a second
+LONG_GAP = 0.7  # After this many seconds unseen, a cow's looks are checked again.
+PATH_STEP = 0.15  # torso lengths between two points of a path
+HEAD_EVIDENCE_LIMIT = 12.0
+HEAD_EVIDENCE_PER_TORSO = 10.0  # Cows walk forwards, so a torso length of walking outvotes many looks.
+
+
+@dataclass(eq=False)
+class Track:
+    id: str
+    camera: str
+    aspect: float  # Of the picture: height / width.
+    torso: Torso
+    seen: float  # When she was last detected.
+    score: float
+    thumbnail: Floats
+    velocity: Floats = field(default_factory=lambda: np.zeros(2))
+    head_evidence: float = 0.0  # Log odds that the heading is not reversed.
+    hits: int = 1
+    sure_hits: int = 1
+    travelled: float = 0.0  # Her greatest distance from where she was first seen, in torso lengths.
+    found_again: float = -math.inf  # When she last came back from a long gap.
+    coat: Coat = field(default_factory=Coat)
+    path: list[tuple[float, Torso]] = field(init=False)  # Since the start of the current part.
+    _origin: Torso = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.path, self._origin = [(self.seen, self.torso)], self.torso
+
+    @property
+    def start(self) -> float:
+        return self.path[0][0]
+
+    @property
+    def moving(self) -> bool:
+        return math.hypot(*self.velocity) > MOVING_SPEED * self.torso.length
+
+    def predicted(self, time: float) -> Torso:
+        x, y = (self.torso[:2] + self.velocity * (time - self.seen)).tolist()
+        return self.torso._replace(x=x, y=y)
+
+    def faces_same_way(self, torso: Torso) -> bool:
+        return abs(turn(self.torso.heading, torso.heading)) <= 90
+
+    def follow(self, time: float, detection: Detection, thumbnail: Floats, sure: bool) -> None:
+        found, last, elapsed = detection.torso, self.torso, time - self.seen
+        look = 0.5 * head_log_odds(detection)
+        if not self.faces_same_way(found):
+            found, thumbnail, look = found.reversed(), thumbnail[::-1], -look
+
+        expected = self.predicted(time)
+        surprise = np.subtract(found[:2], expected[:2])
+        # Gains follow the time since the last look, so smoothing is the same at any frame rate.
+        position_gain, speed_gain, size_gain = (1 - math.exp(-elapsed / lag) for lag in (0.13, 0.45, 0.5))
+        if self.hits == 1:
+            position_gain, speed_gain = 1.0, 0.7
+        x, y = (expected[:2] + position_gain * surprise).tolist()
+        self.velocity = self.velocity + speed_gain * surprise / elapsed
+        self.torso = Torso(
+            x,
+            y,
+            last.length + size_gain * (found.length - last.length),
+            last.width + size_gain * (found.width - last.width),
+            (last.heading + position_gain * turn(last.heading, found.heading)) % 360,
+        )
+        self.thumbnail = self.thumbnail + size_gain * (thumbnail - self.thumbnail)
+        if elapsed > LONG_GAP:
+            self.found_again = time
+        self.seen, self.score = time, detection.score
+        self.hits += 1
+        self.sure_hits += sure
+        self.travelled = max(self.travelled, self.torso.distance(self._origin) / self.torso.length)
+
+        walked = float(np.dot((x - last.x, y - last.y), last.direction())) / last.length
+        self._weigh_head(
+            look * min(1, 5 * elapsed) + (HEAD_EVIDENCE_PER_TORSO * walked if self.moving else 0)
+        )
+        self._extend_path()
+
+    def _weigh_head(self, evidence: float) -> None:
+        self.head_evidence = min(self.head_evidence + evidence, HEAD_EVIDENCE_LIMIT)
+        if self.head_evidence < -1:
+            self.head_evidence = -self.head_evidence
+            self.torso, self.thumbnail = self.torso.reversed(), self.thumbnail[::-1]
+            self.path = [(time, torso.reversed()) for time, torso in self.path]
+            self.coat = Coat()  # Its crops were cut back to front.
+
+    def _extend_path(self) -> None:
+        time, torso = self.path[-1]
+        shifted = self.torso.distance(torso) >= PATH_STEP * torso.length
+        turned = abs(turn(torso.heading, self.torso.heading)) >= 20
+        if shifted or turned or (self.moving and self.seen - time >= 0.5):
+            self.path.append((self.seen, self.torso))
+
+    def whole_path(self) -> list[tuple[float, Torso]]:
+        return self.path if self.path[-1][0] == self.seen else [*self.path, (self.seen, self.torso)]
+
+    def begin_next_part(self) -> None:
+        self.path = [(self.seen, self.torso)]
+
+
+def head_log_odds(detection: Detection) -> float:
+    certainty = min(detection.head_certainty, 0.95)
+    return math.log(certainty / (1 - certainty))

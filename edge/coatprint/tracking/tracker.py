@@ -1,0 +1,164 @@
+"""Joins one camera's detections into tracks, by motion, heading and appearance."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from coatprint.arrays import Floats, Image
+from coatprint.tracking.geometry import Detection, Torso, covered, cut_out, in_view, inside, turn
+from coatprint.tracking.track import LONG_GAP, Track, head_log_odds
+
+CONFIRMING_HITS = 3
+# Seconds that a track outlives its last detection.
+BRIEF_PATIENCE = 0.7  # Not yet confirmed, or walking out of view.
+MOVING_PATIENCE = 3.0
+STANDING_PATIENCE = 10.0
+UNLIKE = 0.55  # A thumbnail distance that one cow does not reach.
+WHOLE_PICTURE = ((0.0, 0.0), (1.0, 0.0), (1.0, 1.0), (0.0, 1.0))
+
+
+class Tracker:
+    def __init__(
+        self,
+        camera: str,
+        id_prefix: str,
+        sure_score: float,
+        region: Sequence[tuple[float, float]] | None = None,
+    ) -> None:
+        self.camera = camera
+        self._ids = (f"{id_prefix}-{number}" for number in itertools.count(1))
+        self._sure_score = sure_score
+        self._region = region or WHOLE_PICTURE
+        self._tracks: list[Track] = []
+        self._outside_region: list[Torso] = []
+
+    @property
+    def tracks(self) -> list[Track]:
+        """The confirmed tracks, also those that were missed in the last frame."""
+        return [track for track in self._tracks if track.sure_hits >= CONFIRMING_HITS]
+
+    def oldest_start(self, default: float) -> float:
+        return min((track.start for track in self._tracks), default=default)
+
+    def neighbours(self, track: Track, time: float) -> list[Torso]:
+        """Return where all other cows are, or are thought to be."""
+        return [other.predicted(time) for other in self._tracks if other is not track] + self._outside_region
+
+    def update(self, time: float, detections: Sequence[Detection], grey: Image) -> list[Track]:
+        """Take the next frame, as a small grey picture, and return the tracks that have ended."""
+        aspect = grey.shape[0] / grey.shape[1]
+        watched = [each for each in detections if self._watches(each.torso, aspect)]
+        self._outside_region = [
+            e.torso for e in detections if e not in watched and e.score >= self._sure_score
+        ]
+        thumbnails = [_thumbnail(grey, each.torso) for each in watched]
+        # After a stall, a clock step or a change of view, the cow in an old place may be another.
+        ended = self._drop(
+            [
+                t
+                for t in self._tracks
+                if t.aspect != aspect or not 0 < time - t.seen <= self._patience(t, time) + BRIEF_PATIENCE
+            ]
+        )
+
+        pairs = [
+            (cost, track, index)
+            for track in self._tracks
+            for index, detection in enumerate(watched)
+            if (cost := self._cost(track, time, detection, thumbnails[index])) is not None
+        ]
+        free = set(range(len(watched)))
+        for _, track, index in sorted(pairs, key=lambda pair: pair[0]):
+            if index in free and track.seen < time:
+                free.remove(index)
+                track.follow(
+                    time, watched[index], thumbnails[index], watched[index].score >= self._sure_score
+                )
+
+        for index in sorted(free):
+            found = watched[index]
+            taken = (covered(found.torso, track.torso) > 0.35 for track in self._tracks if track.seen == time)
+            if found.score >= self._sure_score and not any(taken):
+                track = Track(
+                    next(self._ids), self.camera, aspect, found.torso, time, found.score, thumbnails[index]
+                )
+                track.head_evidence = 0.5 * head_log_odds(found)
+                self._tracks.append(track)
+        return ended + self._drop([track for track in self._tracks if self._is_gone(track, time)])
+
+    def close(self) -> list[Track]:
+        return self._drop(self._tracks)
+
+    def split(self, track: Track) -> Track:
+        """End a track whose coat has turned into another cow's, and go on with her under a new id."""
+        last_agreed, first_other = track.coat.shots[-1].time, track.coat.strays[0].time
+        successor = replace(track, id=next(self._ids), coat=track.coat.of_strays(), travelled=0.0)
+        successor.path = [point for point in track.whole_path() if point[0] >= first_other]
+        track.path = [point for point in track.path if point[0] <= last_agreed] or track.path[:1]
+        track.seen, track.torso = track.path[-1]
+        self._tracks[self._tracks.index(track)] = successor
+        return successor
+
+    def _drop(self, tracks: Sequence[Track]) -> list[Track]:
+        ended = [track for track in self.tracks if track in tracks]
+        self._tracks = [track for track in self._tracks if track not in tracks]
+        return ended
+
+    def _watches(self, torso: Torso, aspect: float) -> bool:
+        return inside(self._region, torso.x, torso.y / aspect)
+
+    def _patience(self, track: Track, time: float) -> float:
+        if track.sure_hits < CONFIRMING_HITS:
+            return BRIEF_PATIENCE
+        if not track.moving:
+            return STANDING_PATIENCE
+        return MOVING_PATIENCE if self._watches(track.predicted(time), track.aspect) else BRIEF_PATIENCE
+
+    def _is_gone(self, track: Track, time: float) -> bool:
+        mostly_weak = track.sure_hits < CONFIRMING_HITS and time - track.start > MOVING_PATIENCE
+        return mostly_weak or time - track.seen > self._patience(track, time)
+
+    def _cost(self, track: Track, time: float, detection: Detection, thumbnail: Floats) -> float | None:
+        """Return how badly a detection fits a track, or None if it cannot be her."""
+        last, found, elapsed = track.torso, detection.torso, time - track.seen
+        # While unseen she may have walked on or halted, so anywhere between the two will do.
+        offset, stride = np.subtract(found[:2], last[:2]), track.velocity * elapsed
+        progress = min(max(float(offset @ stride / (stride @ stride + 1e-12)), 0), 1)
+        dx, dy = (offset - progress * stride) / last.length
+        cos, sin = last.direction()
+        # Cows surge forwards but hardly step sideways, which is what keeps neighbours apart.
+        reach_along = min(0.3 + (2.5 if track.hits == 1 else 0.6) * elapsed, 0.9)
+        reach_across = min(0.22 + 0.15 * elapsed, 0.36)
+        miss = math.hypot((dx * cos + dy * sin) / reach_along, (dy * cos - dx * sin) / reach_across)
+        twist = abs(turn(2 * last.heading, 2 * found.heading)) / 2 / min(40 + 30 * elapsed, 70)
+        growth = abs(math.log(found.length / last.length)) / 0.55
+        if max(miss, twist, growth) > 1:
+            return None
+
+        same_way = track.faces_same_way(found)
+        unlike = float(np.square(track.thumbnail - (thumbnail if same_way else thumbnail[::-1])).sum()) / 2
+        if (
+            elapsed > LONG_GAP
+            and unlike > UNLIKE
+            and min(in_view(t, track.aspect) for t in (last, found)) > 0.9
+        ):
+            return None
+        halted = (1 - progress) * min(1, math.hypot(*stride) / last.length)
+        reversal = 0 if same_way else detection.head_certainty - 0.5
+        doubt = (detection.score < self._sure_score) + (track.sure_hits < CONFIRMING_HITS) + min(elapsed, 1)
+        return float(miss + halted + unlike + reversal + 0.5 * (twist + growth + doubt))
+
+
+def _thumbnail(grey: Image, torso: Torso) -> Floats:
+    """Return her markings in a few numbers: near unit length for a patched coat, near zero for a plain one.
+
+    Reversing the vector turns her round.
+    """
+    patch = cv2.resize(cut_out(grey, torso.grown(0.85), (32, 12)), (8, 3), interpolation=cv2.INTER_AREA)
+    levels = patch.ravel().astype(np.float32)
+    markings: Floats = levels - levels.mean()
+    return markings / math.hypot(float(np.linalg.norm(markings)), 0.5 * float(levels.mean()) + 20)

@@ -1,0 +1,1 @@
+"""Sources and decoders: packets in, frames out."""

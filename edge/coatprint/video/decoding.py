@@ -1,0 +1,48 @@
+"""What files and live streams share: decoding, and choosing the frames to analyse."""
+
+import math
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange
+
+from coatprint.arrays import Image
+from coatprint.frame import Frame
+
+MAX_PIXELS = 8192 * 4608
+_PLANAR = {f"yuv{variant}{sampling}p" for variant in ("", "j") for sampling in ("420", "422", "444")}
+
+
+def prepare(stream: av.VideoStream) -> None:
+    # Cameras already decode side by side, and a decoder's own threads add cost, memory and delay.
+    stream.codec_context.thread_count = 1
+    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+
+
+def to_frame(picture: av.VideoFrame, camera: str, time: float) -> Frame:
+    """Wrap the decoder's planes without copying them."""
+    if picture.format.name not in _PLANAR:
+        picture = picture.reformat(
+            format="yuv420p", dst_color_range=ColorRange.MPEG, src_color_range=picture.color_range
+        )
+    luma, blue, red = (_pixels(plane) for plane in picture.planes)
+    full_range = picture.color_range == ColorRange.JPEG or "j" in picture.format.name
+    return Frame(camera, time, luma, (blue, red), full_range)
+
+
+def _pixels(plane: av.video.plane.VideoPlane) -> Image:
+    rows = np.frombuffer(memoryview(plane), np.uint8, plane.height * plane.line_size)
+    return rows.reshape(plane.height, plane.line_size)[:, : plane.width]
+
+
+class Sampler:
+    """Picks the first frame of each 1/hz seconds, so the rate is right at any frame rate."""
+
+    def __init__(self, hz: float) -> None:
+        self._hz = hz
+        self._last_slot: int | None = None
+
+    def wants(self, seconds: float) -> bool:
+        slot = math.floor(seconds * self._hz + 1e-3)
+        wanted, self._last_slot = slot != self._last_slot, slot
+        return wanted

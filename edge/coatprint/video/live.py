@@ -1,0 +1,181 @@
+"""RTSP cameras. Each has a thread that reconnects for ever and offers only its newest frame."""
+
+import errno
+import logging
+import math
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import av
+
+from coatprint.address import Address
+from coatprint.config import Camera
+from coatprint.frame import Frame
+from coatprint.video.decoding import Sampler, prepare, to_frame
+
+log = logging.getLogger(__name__)
+
+TIMEOUTS = (10.0, 5.0)  # Seconds to open a stream, and to wait for a packet.
+RETRY_SECONDS = (0.5, 8.0)  # The first and the longest wait.
+LOGIN_RETRY_SECONDS = 600.0  # Cameras lock an account after a few wrong passwords.
+MAX_DELAY = 1.0  # Further behind than this, packets are dropped undecoded up to a key frame.
+MAX_SECONDS_BEHIND = 5.0  # If that does not help for this long, a new connection clears the backlog.
+CLOCK_DRIFT = 0.002  # How much slower than ours a camera's clock may run.
+
+State = Literal["connecting", "online", "offline", "login_refused"]
+
+
+@dataclass(frozen=True)
+class Health:
+    state: State
+    detail: str = ""
+
+
+class StreamClock:
+    """Maps a stream's timestamps to the monotonic clock.
+
+    The packet that arrived soonest fixes the offset, so a burst after a stall keeps its spacing.
+    """
+
+    def __init__(self) -> None:
+        self._offset = math.inf
+        self._stamp = -math.inf
+
+    def observe(self, stamp: float, arrival: float) -> float:
+        """Return how late this packet is."""
+        if stamp < self._stamp - MAX_DELAY:  # Timestamps wrapped or began again.
+            self._offset, self._stamp = math.inf, -math.inf
+        elapsed = min(max(stamp - self._stamp, 0), 1)
+        self._offset = min(self._offset + CLOCK_DRIFT * elapsed, arrival - stamp)
+        self._stamp = max(stamp, self._stamp)
+        return arrival - self.captured(stamp)
+
+    def captured(self, stamp: float) -> float:
+        return stamp + self._offset
+
+
+class LiveCameras:
+    def __init__(self, cameras: Mapping[str, Camera], hz: float) -> None:
+        addresses = {
+            name: (camera.sign(camera.source), _options(camera))
+            for name, camera in cameras.items()
+            if isinstance(camera.source, Address)
+        }
+        self.health = {name: Health("connecting") for name in addresses}
+        self._hz = hz
+        self._newest: dict[str, Frame] = {}
+        self._arrived = threading.Condition()
+        self._stopping = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._keep_reading, args=(name, *where), name=name, daemon=True)
+            for name, where in addresses.items()
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def take(self, timeout: float) -> list[Frame]:
+        """Return the newest frame of each camera that has one, waiting this long for the first."""
+        with self._arrived:
+            self._arrived.wait_for(lambda: self._newest, timeout)
+            frames, self._newest = list(self._newest.values()), {}
+        return frames
+
+    def close(self) -> None:
+        # Only its own thread may close a stream. One that hangs is left for the process's exit.
+        self._stopping.set()
+        deadline = time.monotonic() + 1
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _keep_reading(self, name: str, address: Address, options: dict[str, str]) -> None:
+        wait = RETRY_SECONDS[0]
+        while True:
+            try:
+                health = Health("offline", self._read(name, address, options))
+            except av.FFmpegError as error:
+                health = _diagnose(error, address)
+            except Exception as error:  # A camera must come back whatever went wrong.
+                log.exception("camera %s: reading failed.", name)
+                health = Health("offline", f"{type(error).__name__} while reading. Trying again.")
+            if self._stopping.is_set():
+                return
+            wait = (
+                RETRY_SECONDS[0] if self.health[name].state == "online" else min(2 * wait, RETRY_SECONDS[1])
+            )
+            self.health[name] = health
+            if self._stopping.wait(LOGIN_RETRY_SECONDS if health.state == "login_refused" else wait):
+                return
+
+    def _read(self, name: str, address: Address, options: dict[str, str]) -> str:
+        """Read one connection to its end, and return why it ended."""
+        with av.open(address.url_with_login(), options=options, timeout=TIMEOUTS) as container:
+            if not container.streams.video or container.streams.video[0].codec_context is None:
+                return f"{address} sends no video. Check the stream's path; trying again."
+            stream = container.streams.video[0]
+            prepare(stream)
+            clock, sampler = StreamClock(), Sampler(self._hz)
+            needs_key_frame, on_time_at = False, time.monotonic()
+            for packet in container.demux(stream):
+                now = time.monotonic()
+                if self._stopping.is_set():
+                    break
+                if (
+                    packet.pts is not None
+                    and clock.observe(float(packet.pts * packet.time_base), now) > MAX_DELAY
+                ):
+                    if now - on_time_at > MAX_SECONDS_BEHIND + TIMEOUTS[1]:
+                        return f"{address} keeps falling behind. Check its network; connecting again."
+                    needs_key_frame = True
+                    continue
+                on_time_at = now
+                if needs_key_frame and not packet.is_keyframe:
+                    continue
+                if needs_key_frame:
+                    stream.codec_context.flush_buffers()
+                    needs_key_frame = False
+                for picture in _decode(stream, packet):
+                    captured = now if picture.time is None else min(now, clock.captured(picture.time))
+                    if sampler.wants(captured):
+                        self._offer(to_frame(picture, name, captured + time.time() - time.monotonic()))
+        return f"{address} closed the stream. Trying again."
+
+    def _offer(self, frame: Frame) -> None:
+        self.health[frame.camera] = Health("online")
+        with self._arrived:
+            self._newest[frame.camera] = frame
+            self._arrived.notify()
+
+
+def _options(camera: Camera) -> dict[str, str]:
+    return {
+        "rtsp_transport": camera.transport,
+        "allowed_media_types": "video",
+        # By default FFmpeg studies a stream for five seconds before it hands over a frame.
+        "analyzeduration": "500000",
+        "fpsprobesize": "0",
+        "tls_verify": str(int(camera.verify_tls)),  # Its default depends on FFmpeg's version.
+    } | ({"ca_file": str(camera.ca_file)} if camera.ca_file else {})
+
+
+def _decode(stream: av.VideoStream, packet: "av.Packet[av.VideoStream]") -> list[av.VideoFrame]:
+    try:
+        return stream.decode(packet)
+    except av.InvalidDataError:  # Usual until the first key frame, and after a lost packet.
+        return []
+
+
+def _diagnose(error: av.FFmpegError, address: Address) -> Health:
+    """FFmpeg's own message quotes the URL with its password, so only its short cause is used."""
+    if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
+        return Health("login_refused", f"{address} refused the login. Check the user and password.")
+    if isinstance(error, av.HTTPNotFoundError | av.HTTPBadRequestError):
+        return Health("offline", f"{address} has no stream at that path. Check the URL; trying again.")
+    if address.scheme == "rtsps" and error.errno == errno.EIO:
+        return Health(
+            "offline", f"TLS to {address} failed. If its certificate is its own, set ca_file; trying again."
+        )
+    cause = "timed out" if isinstance(error, av.ExitError) else error.strerror
+    return Health("offline", f"no video from {address} ({cause}). Check its address and cable; trying again.")

@@ -1,0 +1,168 @@
+"""Video files: read as fast as they decode, and merged across cameras in time order."""
+
+import hashlib
+import heapq
+import itertools
+import logging
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import av
+
+from coatprint.errors import CoatprintError
+from coatprint.frame import Frame
+from coatprint.times import format_time, is_plausible, parse_time
+from coatprint.video.decoding import Sampler, prepare, to_frame
+
+log = logging.getLogger(__name__)
+
+_NOT_VIDEO = ("tty", "image2", "bin", "xbin", "adf", "idf")  # FFmpeg will also play text and photos.
+_FINGERPRINT_PACKETS = 10
+
+
+class Recording:
+    """A video file that has been checked to hold video."""
+
+    def __init__(self, camera: str, path: Path, start: float | None, hz: float) -> None:
+        self.camera, self.path, self._hz = camera, path, hz
+        with self._open() as container:
+            stream = container.streams.video[0]
+            self.duration = _duration(container, stream)
+            digest = hashlib.sha256()
+            with suppress(av.FFmpegError):  # Decoding reports the damage.
+                for packet in itertools.islice(container.demux(stream), _FINGERPRINT_PACKETS):
+                    digest.update(bytes(packet))
+            known_start = start if start is not None else _creation_time(container)
+        self.size = path.stat().st_size
+        self.clock_ok = known_start is not None
+        self.start = known_start if known_start is not None else path.stat().st_mtime - self.duration
+        # The same for a copy of the file, and for the same file once it has grown.
+        self.fingerprint = f"{camera}/{known_start}/{digest.hexdigest()}"
+        if not self.clock_ok:
+            log.warning(
+                "%s does not say when it was recorded, so it is taken to start at %s, "
+                "by its file date. Give --start for true times.", path, format_time(self.start),
+            )  # fmt: skip
+
+    def _open(self) -> av.container.InputContainer:
+        path = self.path
+        if not path.is_file():
+            cause = "is not a file" if path.exists() else "does not exist"
+            raise CoatprintError(f"{path} {cause}. Give camera {self.camera} a video file or an rtsp:// URL.")
+        if path.stat().st_size == 0:
+            raise CoatprintError(f"{path} is empty. Copy or record it again.")
+        with path.open("rb") as file:
+            is_mp4 = file.read(8)[4:] == b"ftyp"
+        not_video = CoatprintError(f"{path} is not a video. Give an MP4, MKV or MPEG recording.")
+        cut_off = CoatprintError(
+            f"{path} is cut off or damaged, and its index is lost, so it cannot be read. Copy it again."
+        )
+        try:
+            container = av.open(str(path.absolute()))
+        except av.FFmpegError:
+            raise cut_off if is_mp4 else not_video from None
+        videos, name = container.streams.video, container.format.name
+        if not videos or videos[0].codec_context is None or name in _NOT_VIDEO or name.endswith("_pipe"):
+            container.close()
+            raise not_video
+        return container
+
+    def frames(self) -> Generator[Frame, None, None]:
+        """Yield the frames to analyse. Damage costs only the pictures that it touches."""
+        sampler, damaged = Sampler(self._hz), False
+        with self._open() as container:
+            stream = container.streams.video[0]
+            prepare(stream)
+            timeline = _Timeline(1 / float(stream.guessed_rate or 25))
+            for picture in _pictures(container, stream):
+                damaged |= picture is None or picture.is_corrupt
+                if picture is not None and sampler.wants(seconds := timeline.advance(picture.time)):
+                    yield to_frame(picture, self.camera, self.start + seconds)
+        if timeline.seconds is None:
+            raise CoatprintError(
+                f"{self.path} holds no picture that can be decoded. Copy or record it again."
+            )
+        if damaged or timeline.seconds < self.duration - max(1.0, 2 * timeline.interval):
+            log.warning(
+                "%s is cut off or damaged. What could be read was analysed, up to %.1f s; "
+                "copy it again for the rest.",
+                self.path, timeline.seconds,
+            )  # fmt: skip
+
+
+def _pictures(
+    container: av.container.InputContainer, stream: av.VideoStream
+) -> Iterator[av.VideoFrame | None]:
+    """Yield each picture, and None at each damaged place."""
+    try:
+        for packet in container.demux(stream):
+            if packet.is_corrupt:
+                yield None
+            try:
+                yield from stream.decode(packet)
+            except av.FFmpegError:
+                yield None
+    except av.FFmpegError:
+        yield None
+
+
+def _duration(container: av.container.InputContainer, stream: av.VideoStream) -> float:
+    if stream.duration and stream.time_base:
+        return float(stream.duration * stream.time_base)
+    return (container.duration or 0) / av.time_base
+
+
+def _creation_time(container: av.container.InputContainer) -> float | None:
+    tags = {key.lower(): value for key, value in container.metadata.items()}
+    try:
+        seconds = parse_time(tags.get("creation_time", ""))
+    except ValueError:
+        return None
+    return seconds if is_plausible(seconds) else None
+
+
+class _Timeline:
+    """Seconds since the first picture. They only rise, also where timestamps are missing or start again."""
+
+    def __init__(self, interval: float) -> None:
+        self.interval = interval
+        self.seconds: float | None = None
+        self._offset = 0.0
+
+    def advance(self, stamp: float | None) -> float:
+        if self.seconds is not None and stamp is not None and stamp + self._offset > self.seconds:
+            self.seconds = stamp + self._offset
+        else:
+            self.seconds = 0.0 if self.seconds is None else self.seconds + self.interval
+            if stamp is not None:
+                self._offset = self.seconds - stamp
+        return self.seconds
+
+
+def in_time_order(recordings: Sequence[Recording]) -> Generator[list[Frame] | Recording, None, None]:
+    """Yield batches with at most one frame from each camera, and each recording itself as it ends."""
+    with ExitStack() as stack:
+        readers = [stack.enter_context(closing(_read_ahead(recording))) for recording in recordings]
+        batch: dict[str, Frame] = {}
+        for _, item in heapq.merge(*readers, key=lambda timed: timed[0]):
+            if batch and (isinstance(item, Recording) or item.camera in batch):
+                yield list(batch.values())
+                batch = {}
+            if isinstance(item, Recording):
+                yield item
+            else:
+                batch[item.camera] = item
+
+
+def _read_ahead(recording: Recording) -> Generator[tuple[float, Frame | Recording], None, None]:
+    """Decode the next frame in another thread while this one is analysed."""
+    time = recording.start
+    with closing(recording.frames()) as frames, ThreadPoolExecutor(1, recording.camera) as thread:
+        upcoming = thread.submit(next, frames, None)
+        while (frame := upcoming.result()) is not None:
+            upcoming = thread.submit(next, frames, None)
+            time = frame.time
+            yield time, frame
+    yield time, recording
