@@ -1,0 +1,1 @@
+"""Compiles training runs into a verified bundle."""

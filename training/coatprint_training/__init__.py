@@ -1,0 +1,1 @@
+"""Trains the torso detector and the coat embedder."""

@@ -1,0 +1,1 @@
+"""The head-oriented rotated torso detector."""

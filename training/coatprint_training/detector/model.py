@@ -1,0 +1,79 @@
+"""A centre-point detector: a small backbone, a feature pyramid and one rotated box for each cell."""
+
+import math
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+STRIDE = 8
+TORSO_PIXELS = 64  # Pictures are scaled to make a torso about this long.
+SIZE_MULTIPLE = 32
+TYPICAL_WIDTH = 0.42  # of the length
+# Channels of the head. The axis is twice the heading, so it is the same for a cow and her reverse
+# and can be learned even where head and tail look alike.
+CENTRE, OFFSET, SIZE, AXIS, FORWARD = slice(0, 1), slice(1, 3), slice(3, 5), slice(5, 7), slice(7, 9)
+
+
+def _convolution(inputs: int, outputs: int, kernel: int) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+def _local_mean(images: Tensor) -> Tensor:
+    coarse = F.avg_pool2d(F.avg_pool2d(images, 8), 5, stride=1, padding=2, count_include_pad=False)
+    return F.interpolate(coarse, scale_factor=8, mode="bilinear")
+
+
+def _contrasts(images: Tensor) -> Tensor:
+    """Three views of a grey picture that hardly change with exposure, and show black on black."""
+    grey = images.permute(0, 3, 1, 2).float() / 255
+    centred = grey - grey.mean((2, 3), keepdim=True)
+    overall = centred / (centred.abs().mean((2, 3), keepdim=True) * 1.3 + 0.01)
+    logarithm = torch.log(grey + 0.02)
+    ratio = logarithm - _local_mean(logarithm)
+    local = ratio / (_local_mean(ratio.abs()) * 1.3 + 0.05)
+    return torch.cat([overall, ratio * 2, local], dim=1)
+
+
+class TorsoDetector(nn.Module):
+    def __init__(self, backbone: str, pretrained: bool = False, channels: int = 64) -> None:
+        super().__init__()
+        trunk = timm.create_model(backbone, pretrained=pretrained, features_only=True, out_indices=(2, 3, 4))
+        self.backbone = trunk
+        fine, middle, coarse = trunk.feature_info.channels()  # type: ignore[union-attr, operator]
+        self.from_coarse = _convolution(coarse, 2 * channels, 1)
+        self.from_middle = _convolution(middle, 2 * channels, 1)
+        self.from_fine = _convolution(fine, channels, 1)
+        self.mix = _convolution(2 * channels, channels, 3)
+        self.refine = nn.Sequential(_convolution(channels, channels, 3), _convolution(channels, channels, 3))
+        self.head = nn.Conv2d(channels, FORWARD.stop, 1)
+        with torch.no_grad():
+            self.head.weight.mul_(0.1)
+            self.head.get_parameter("bias").zero_()[CENTRE] = -4  # Almost every cell is empty.
+
+    def maps(self, images: Tensor) -> Tensor:
+        """Take uint8 pictures [N, H, W, 1] and return the head's channels for each cell."""
+        fine, middle, coarse = self.backbone(_contrasts(images))
+        mixed = self.mix(self.from_middle(middle) + F.interpolate(self.from_coarse(coarse), scale_factor=2))
+        maps: Tensor = self.head(self.refine(self.from_fine(fine) + F.interpolate(mixed, scale_factor=2)))
+        return maps.float()
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Return [N, cells, 7]: x, y, length, width (pixels), heading, score, head certainty."""
+        maps = self.maps(images)
+        rows = torch.arange(maps.shape[2], device=maps.device)[:, None] + 0.5
+        columns = torch.arange(maps.shape[3], device=maps.device) + 0.5
+        (dx, dy), (length, width) = maps[:, OFFSET].unbind(1), maps[:, SIZE].exp().unbind(1)
+        (cos2, sin2), (ahead_x, ahead_y) = maps[:, AXIS].unbind(1), maps[:, FORWARD].unbind(1)
+        axis = torch.atan2(sin2, cos2) / 2
+        ahead = ahead_x * axis.cos() + ahead_y * axis.sin()
+        heading = axis * (180 / math.pi) + 180 * (ahead < 0)
+        box = (
+            (columns + dx) * STRIDE,
+            (rows + dy) * STRIDE,
+            length * TORSO_PIXELS,
+            width * (TORSO_PIXELS * TYPICAL_WIDTH),
+        )
+        return torch.stack([*box, heading, maps[:, 0].sigmoid(), ahead.abs().sigmoid()], dim=-1).flatten(1, 2)

@@ -1,0 +1,51 @@
+"""Batches of simulated scenes for the detector."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+
+from coatprint.arrays import Floats, Image, Rng
+from coatprint.simulation.cow import random_cow
+from coatprint.simulation.stills import random_scene
+from coatprint.tracking.geometry import Torso
+from coatprint_training.data.textures import open_textures
+from coatprint_training.detector.loss import targets
+from coatprint_training.detector.model import TORSO_PIXELS
+
+SIDE = 160
+OVERSAMPLING = 1.25  # Real frames are scaled down too, which smooths their edges.
+USES = 3  # Drawing a scene costs as much as learning from it, so each is shown in several guises.
+
+
+def scenes(rng: Rng) -> Iterator[tuple[Image, list[Torso]]]:
+    textures, herd = open_textures(), deque((random_cow(rng) for _ in range(8)), maxlen=200)
+    side = round(SIDE * OVERSAMPLING)
+    while True:
+        herd.append(random_cow(rng, 0 if rng.random() < 0.08 else None))
+        image, torsos = random_scene(rng, (side, side), TORSO_PIXELS * OVERSAMPLING, textures, herd)
+        grey = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+        yield cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA), torsos
+
+
+def batches(rng: Rng, size: int) -> Iterator[tuple[Floats, Floats]]:
+    fresh = scenes(rng)
+    recent = deque((next(fresh) for _ in range(size)), maxlen=3000)
+    while True:
+        recent.extend(next(fresh) for _ in range(-(-size // USES)))
+        chosen = [disguised(rng, *recent[index]) for index in rng.choice(len(recent), size, replace=False)]
+        images = np.stack([image for image, _ in chosen])[..., None]
+        yield images, np.stack([targets(torsos, (SIDE, SIDE)) for _, torsos in chosen])
+
+
+def disguised(rng: Rng, image: Image, torsos: list[Torso]) -> tuple[Image, list[Torso]]:
+    """Turn or mirror a square picture, and change its tone curve."""
+    if rng.random() < 0.5:
+        image, torsos = image[:, ::-1], [t._replace(x=1 - t.x, heading=180 - t.heading) for t in torsos]
+    if rng.random() < 0.5:
+        image, torsos = image[::-1], [t._replace(y=1 - t.y, heading=-t.heading) for t in torsos]
+    if rng.random() < 0.5:
+        image, torsos = image.T, [t._replace(x=t.y, y=t.x, heading=90 - t.heading) for t in torsos]
+    curve = np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.2)) * 255 * np.exp(rng.normal(0, 0.15))
+    return np.clip(curve, 0, 255).round().astype(np.uint8)[image], torsos
