@@ -1,9 +1,13 @@
 """A camera's or broker's URL, with its login held apart so that it is never printed."""
 
+import re
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote, urlsplit
 
+from coatprint.errors import PASSWORD_KEY
+
 DEFAULT_PORTS = {"rtsp": 554, "rtsps": 322, "mqtt": 1883, "mqtts": 8883}
+_PASSWORD_IN_PATH = re.compile(rf"[/?][^@]*{PASSWORD_KEY}=", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -23,14 +27,16 @@ class Address:
         if scheme not in schemes:
             raise ValueError(f"the URL must start with {' or '.join(f'{each}://' for each in schemes)}")
         # People paste passwords with @ : / # ? in them, so the login ends only at the last @.
-        login, _, location = rest.rpartition("@")
+        in_path = _PASSWORD_IN_PATH.search(rest)
+        at = rest.rfind("@", 0, in_path.start() if in_path else None)
+        login, location = rest[: max(at, 0)], rest[at + 1 :]
         user, colon, password = login.partition(":")
         try:
             parts = urlsplit(f"//{location}")
             host, port = parts.hostname, parts.port
         except ValueError:
             host = port = None
-        if not host:
+        if not host or not re.fullmatch(r"[\w.:%-]+", host):
             raise ValueError(f"the URL must look like {scheme}://HOST:PORT")
         path = location[len(parts.netloc) :]
         return cls(

@@ -5,6 +5,9 @@ import sqlite3
 
 from coatprint.video.recording import Recording
 
+_SLACK = 0.001  # Seconds: far less than a frame, and far more than rounding.
+_CONFIRMING_SECONDS = 0.3  # A track younger than this at the cut was not yet taken for a cow.
+
 
 class Bookmark:
     """A run that was interrupted reads again from `resume_from`, to pick up the cows then in view.
@@ -14,21 +17,25 @@ class Bookmark:
 
     def __init__(self, database: sqlite3.Connection, recording: Recording) -> None:
         self._database, self._recording = database, recording
-        query = "SELECT resume_from, done_until, finished_size FROM recordings WHERE fingerprint = ?"
-        row = database.execute(query, (recording.fingerprint,)).fetchone() or (-math.inf, -math.inf, None)
-        slack = 0.001  # Far less than a frame, and far more than rounding.
-        self.resume_from: float = recording.start + row[0] - slack
-        self.done_until: float = recording.start + row[1] + slack
-        self.finished: bool = row[2] is not None and recording.size <= row[2]
+        # A file that was run with a guessed time is the same file once it is given a time.
+        undated, dated = (
+            f"{recording.camera}/{recording.digest}/{start}" for start in (None, recording.start)
+        )
+        keys = (dated if recording.clock_ok else undated, undated)
+        row = database.execute("SELECT * FROM recordings WHERE fingerprint IN (?, ?)", keys).fetchone()
+        self._key: str = row[0] if row else keys[0]
+        resume_from, done_until, size = row[1:] if row else (-math.inf, -math.inf, None)
+        self.resume_from: float = recording.start + resume_from - _SLACK
+        self.done_until: float = recording.start + done_until + _SLACK
+        self.finished: bool = size is not None and recording.size <= size
+        self._has_grown = size is not None
+
+    def has_counted(self, track_start: float) -> bool:
+        """Tell whether this cow was in view, and so recorded, where a shorter copy of the file ended."""
+        return self._has_grown and track_start < self.done_until - _CONFIRMING_SECONDS
 
     def save(self, resume_from: float, done_until: float, finished: bool) -> None:
         """Join the caller's transaction."""
-        recording = self._recording
-        values = (
-            resume_from - recording.start,
-            done_until - recording.start,
-            recording.size if finished else None,
-        )
-        self._database.execute(
-            "INSERT OR REPLACE INTO recordings VALUES (?, ?, ?, ?)", (recording.fingerprint, *values)
-        )
+        start, size = self._recording.start, self._recording.size if finished else None
+        values = (self._key, resume_from - start, done_until - start, size)
+        self._database.execute("INSERT OR REPLACE INTO recordings VALUES (?, ?, ?, ?)", values)

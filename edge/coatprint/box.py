@@ -99,7 +99,10 @@ def _open_recordings(settings: Settings, start: float | None) -> list[Recording]
     files = {
         name: camera.source for name, camera in settings.cameras.items() if isinstance(camera.source, Path)
     }
-    recordings = [Recording(name, path, start, settings.analysis_hz) for name, path in files.items()]
+    recordings = [
+        Recording(name, path, start, settings.analysis_hz, settings.cameras[name].torso_length[0])
+        for name, path in files.items()
+    ]
     if 0 < len(files) < len(settings.cameras):
         raise CoatprintError("Recordings and live cameras cannot run together. Run the recordings first.")
     if start is not None and not files:

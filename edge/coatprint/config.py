@@ -159,18 +159,26 @@ def load_settings(
     cameras = _table(stored, "cameras")
     if sources:
         merged["cameras"] = cameras = {
-            name: _table(cameras, name) | {"source": source if ":/" in source or not source else Path(source)}
+            name: _with_url(
+                _table(cameras, name), "source", source if ":/" in source or not source else Path(source)
+            )
             for name, source in sources.items()
         }
     if torso_length is not None:
         merged["cameras"] = {name: _table(cameras, name) | {"torso_length": torso_length} for name in cameras}
     if broker is not None:
-        merged["broker"] = _table(stored, "broker") | {"url": broker}
+        merged["broker"] = _with_url(_table(stored, "broker"), "url", broker)
     try:
         return Settings.model_validate(merged, context={"folder": file.parent if file else Path()})
     except pydantic.ValidationError as error:
         keys = [key for model in (Settings, Camera, Broker) for key in model.model_fields]
         raise CoatprintError(f"{file or 'Settings'}: {explain(error, keys)}") from None
+
+
+def _with_url(table: dict[str, Any], key: str, url: str | Path) -> dict[str, Any]:
+    """A login in a flag's URL replaces the file's."""
+    replaced = Login.model_fields if "@" in str(url) else {}
+    return {name: value for name, value in table.items() if name not in replaced} | {key: url}
 
 
 def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:

@@ -2,8 +2,9 @@
 
 import re
 
+PASSWORD_KEY = "(?:pass(?:word|wd)?|pwd|token)"  # As some cameras want it in the URL's path.
 _LOGIN = re.compile(r"(?<=://).*@|[^\s:/=@'\"]+:(?!//)\S*@")
-_PASSWORD_FIELD = re.compile(r"(pass(?:word|wd)?|pwd|token)=\S+", re.IGNORECASE)
+_PASSWORD_FIELD = re.compile(rf"({PASSWORD_KEY})=\S+", re.IGNORECASE)
 
 
 class CoatprintError(Exception):
@@ -12,4 +13,4 @@ class CoatprintError(Exception):
 
 def redact(text: str) -> str:
     """Hide logins, also in a URL that is too mistyped to parse."""
-    return _PASSWORD_FIELD.sub(r"\1=***", _LOGIN.sub("***@", text))
+    return _LOGIN.sub("***@", _PASSWORD_FIELD.sub(r"\1=***", text))

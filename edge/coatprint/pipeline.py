@@ -11,7 +11,7 @@ from coatprint.config import Camera
 from coatprint.frame import Frame
 from coatprint.herd.herd import Herd
 from coatprint.herd.store import PART_SECONDS, Stay
-from coatprint.herd.verdicts import UNKNOWN, Sighted, Visit
+from coatprint.herd.verdicts import UNKNOWN, Sighted, Verdict, Visit
 from coatprint.inference.detector import Detector
 from coatprint.inference.embedder import Embedder
 from coatprint.messaging.events import new_id
@@ -96,9 +96,7 @@ class Pipeline:
 
     def end_tracks(self, camera: str) -> None:
         """Record the cows in view of a camera that has stopped, or of a recording that is over."""
-        view = self._views[camera]
-        view.ended = view.tracker.close()
-        self._conclude(view, finished=True)
+        self._conclude(self._views[camera], closing=True)
 
     def abandon_tracks(self, camera: str) -> None:
         """Leave the cows in view of an interrupted recording to the run that resumes it."""
@@ -107,33 +105,37 @@ class Pipeline:
             if not view.is_repeating:
                 self._reporter.ended(track, UNKNOWN)
 
-    def _conclude(self, view: _View, finished: bool = False) -> None:
-        ended, view.ended = view.ended, []
+    def _conclude(self, view: _View, closing: bool = False) -> None:
+        """Record each track that has ended, and each part of a long stay that is full."""
+        resume_from = view.tracker.oldest_start(view.time)
+        ended, view.ended = view.tracker.close() if closing else view.ended, []
         long_stays = [track for track in view.tracker.tracks if track.seen - track.start >= PART_SECONDS]
-        verdicts = {}
-        if (ended or long_stays or finished) and not view.is_repeating:
-            pending = {track: _visit(track, new_id()) for track in (*ended, *view.tracker.tracks)}
+        if (ended or long_stays or closing) and not view.is_repeating:
             # The herd, the record and the bookmark change together or not at all.
             with self._database:
-                for track in (*ended, *long_stays):
-                    changes = self._herd.conclude(
-                        pending.pop(track), list(pending.values()), final=track in ended
-                    )
-                    self._reporter.record(view.time, track, track in ended, changes)
-                    verdicts[track] = next(
-                        change.verdict for change in changes if isinstance(change, Sighted)
-                    )
-                if view.bookmark and view.time > -math.inf:
-                    view.bookmark.save(view.tracker.oldest_start(view.time), view.time, finished)
+                verdicts = self._record(view, ended, long_stays)
+                if view.bookmark:
+                    view.bookmark.save(resume_from, view.time, finished=closing)
             with self._database:
                 self._reporter.send()
             for track in ended:
-                self._reporter.ended(track, verdicts[track])
+                self._reporter.ended(track, verdicts.get(track, UNKNOWN))
         for track in long_stays:
             track.begin_next_part()
 
+    def _record(self, view: _View, ended: list[Track], long_stays: list[Track]) -> dict[Track, Verdict]:
+        pending = {track: _visit(track, new_id()) for track in (*ended, *view.tracker.tracks)}
+        verdicts = {}
+        for track in (*ended, *long_stays):
+            if view.bookmark and view.bookmark.has_counted(track.start):
+                continue
+            final = track in ended
+            changes = self._herd.conclude(pending.pop(track), list(pending.values()), final)
+            self._reporter.record(view.time, track, final, changes)
+            verdicts[track] = next(change.verdict for change in changes if isinstance(change, Sighted))
+        return verdicts
+
 
 def _visit(track: Track, sighting: str = "") -> Visit:
-    return Visit(
-        Stay(sighting, track.id, track.camera, track.start, track.seen), track.coat, track.travelled >= WALKED
-    )
+    stay = Stay(sighting, track.id, track.camera, track.start, track.seen, track.arrived, track.footage)
+    return Visit(stay, track.coat, track.travelled >= WALKED)

@@ -26,9 +26,10 @@ MIGRATIONS = (
     CREATE INDEX cows_by_merge ON cows (merged_into);
     CREATE TABLE sightings (
         id TEXT PRIMARY KEY, track TEXT NOT NULL, camera TEXT NOT NULL,
-        start REAL NOT NULL, end REAL NOT NULL, cow TEXT REFERENCES cows
+        start REAL NOT NULL, end REAL NOT NULL, arrived REAL NOT NULL, footage TEXT NOT NULL,
+        cow TEXT REFERENCES cows
     );
-    CREATE INDEX sightings_by_camera ON sightings (camera, end);
+    CREATE INDEX sightings_by_footage ON sightings (footage, end);
     CREATE INDEX sightings_by_cow ON sightings (cow, end);
     CREATE TABLE looks (
         id INTEGER PRIMARY KEY AUTOINCREMENT, sighting TEXT NOT NULL UNIQUE REFERENCES sightings,

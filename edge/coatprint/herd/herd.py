@@ -13,7 +13,7 @@ from coatprint.herd.matching import beats_rival, compare, crowding, probabilitie
 from coatprint.herd.store import HerdStore, Look
 from coatprint.herd.verdicts import UNKNOWN, Change, Corrected, Enrolled, Merged, Sighted, Verdict, Visit
 from coatprint.inference.manifest import Calibration
-from coatprint.tracking.coat import ENOUGH_SHOTS
+from coatprint.tracking.coat import ENOUGH_SHOTS, Shot
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +46,12 @@ class Herd:
             self._gallery.add(cow, look, vector)
         self._unnamed = {look.id: look for look in store.unnamed_looks(UNNAMED_LOOKS)}
         self._taught: set[str] = set()  # Open tracks that have added a look; a long stay adds only one.
+        self._verdicts: dict[str, tuple[list[Shot], Verdict]] = {}
         self._warned_full = False
 
     def name(self, visits: Sequence[Visit]) -> list[Verdict]:
         """Say who is on each open track of one camera. No cow is named twice."""
-        verdicts = [self._verdict(visit) for visit in visits]
+        verdicts = [self._remembered_verdict(visit) for visit in visits]
         claims = [verdict.cow for verdict in verdicts]
         # If two tracks both look like her, either may be the wrong one.
         return [verdict if claims.count(verdict.cow) == 1 else UNKNOWN for verdict in verdicts]
@@ -58,6 +59,7 @@ class Herd:
     def conclude(self, visit: Visit, others: Sequence[Visit], final: bool) -> list[Change]:
         """Record a sighting and learn from it. `others` are the camera's other open tracks."""
         stay = visit.stay
+        self._verdicts.clear()
         self._note_rivals(visit, others)
         verdict = self._verdict(visit)
         self._store.add_sighting(stay, verdict.cow)
@@ -119,6 +121,13 @@ class Herd:
                 self._store.note_rival(
                     cow, min(self._gallery.similarity(cow, v.coat.vector) for v in (visit, other))
                 )
+
+    def _remembered_verdict(self, visit: Visit) -> Verdict:
+        """Match again only when the track has a new crop, or the herd has changed."""
+        shots, track = [*visit.coat.shots, *visit.coat.strays], visit.stay.track
+        if track not in self._verdicts or self._verdicts[track][0] != shots:
+            self._verdicts[track] = shots, self._verdict(visit)
+        return self._verdicts[track][1]
 
     def _verdict(self, visit: Visit) -> Verdict:
         if len(visit.coat.shots) < ENOUGH_SHOTS or visit.coat.is_doubtful:

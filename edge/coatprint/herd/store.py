@@ -5,7 +5,7 @@ Nothing here commits: a change joins the transaction that also records its event
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import cv2
 import numpy as np
@@ -15,6 +15,7 @@ from coatprint.arrays import Floats, Image
 PART_SECONDS = 600.0  # A long stay is recorded in parts of this length.
 _LONGEST_SIGHTING = 2 * PART_SECONDS
 _JPEG_QUALITY = 90
+_STAY = "s.id, track, camera, start, end, arrived, footage"
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,13 @@ class Stay:
     camera: str
     start: float
     end: float
+    arrived: float  # When the track began, which for a later part of a long stay is before `start`.
+    footage: str  # Names one camera's unbroken time line. Files and clocks can show the same time twice.
 
     def meets(self, other: "Stay") -> bool:
         """Tell whether the two were in one picture together, and so are different cows."""
-        at_once = self.start <= other.end and other.start <= self.end
-        return at_once and self.camera == other.camera and self.track != other.track
+        at_once = self.arrived <= other.end and other.arrived <= self.end
+        return at_once and self.footage == other.footage and self.track != other.track
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,8 +76,7 @@ class HerdStore:
     # Sightings
 
     def add_sighting(self, stay: Stay, cow: str | None) -> None:
-        values = (stay.id, stay.track, stay.camera, stay.start, stay.end, cow)
-        self._sql("INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?)", values)
+        self._sql("INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*astuple(stay), cow))
 
     def name_sighting(self, sighting: str, cow: str) -> None:
         self._sql("UPDATE sightings SET cow = ? WHERE id = ?", (cow, sighting))
@@ -83,14 +85,14 @@ class HerdStore:
         """Return the cows that were recorded in one picture with this stay."""
         rows = self._sql(
             "SELECT coalesce(merged_into, cow) FROM sightings JOIN cows ON cows.id = cow "
-            "WHERE camera = ? AND end BETWEEN ? AND ? AND start <= ? AND track != ?",
-            (stay.camera, stay.start, stay.end + _LONGEST_SIGHTING, stay.end, stay.track),
+            "WHERE footage = ? AND end BETWEEN ? AND ? AND start <= ? AND track != ?",
+            (stay.footage, stay.arrived, stay.end + _LONGEST_SIGHTING, stay.end, stay.track),
         )
         return {cow for (cow,) in rows}
 
     def stays(self, cow: str) -> Iterator[Stay]:
         rows = self._sql(
-            "SELECT id, track, camera, start, end FROM sightings "
+            f"SELECT {_STAY} FROM sightings s "
             "WHERE cow IN (SELECT id FROM cows WHERE id = ?1 OR merged_into = ?1)",
             (cow,),
         )
@@ -98,7 +100,7 @@ class HerdStore:
 
     def last_stays(self) -> dict[str, Stay]:
         rows = self._sql(
-            "SELECT coalesce(merged_into, cows.id), s.id, track, camera, start, end FROM cows "
+            f"SELECT coalesce(merged_into, cows.id), {_STAY} FROM cows "
             "JOIN sightings s "
             "ON s.rowid = (SELECT rowid FROM sightings WHERE cow = cows.id ORDER BY end DESC LIMIT 1) "
             "ORDER BY end"
@@ -133,7 +135,7 @@ class HerdStore:
     def unnamed_looks(self, limit: int) -> list[Look]:
         """Return the latest looks of sightings that have no name, oldest first."""
         rows = self._sql(
-            "SELECT looks.id, vector, enrollable, s.id, track, camera, start, end FROM looks "
+            f"SELECT looks.id, vector, enrollable, {_STAY} FROM looks "
             "CROSS JOIN sightings s ON s.id = sighting WHERE cow IS NULL AND vector IS NOT NULL "
             "ORDER BY looks.id DESC LIMIT ?",
             (limit,),

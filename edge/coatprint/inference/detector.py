@@ -17,6 +17,7 @@ from coatprint.tracking.geometry import Detection, Size, Torso, covered
 MAX_BATCH = 4  # Larger batches gain nothing on a CPU, and their buffers are kept for good.
 MAX_INPUT_PIXELS = 4096 * 2304
 SIZE_SPAN = 1.6  # One pass finds torsos that differ in length by this factor, besides the hint's own error.
+MIN_SHRINK = 0.95
 SAME_COW = 0.35  # Torsos are solid, so a box that overlaps a better one this much is a second find of her.
 
 
@@ -38,13 +39,19 @@ class Detector:
         far, near = torso_length
         passes = max(1, math.ceil(math.log(near / far) / math.log(SIZE_SPAN)))
         lengths = [far * (near / far) ** ((index + 0.5) / passes) for index in range(passes)]
-        widths = [round(self.spec.torso_pixels / length) for length in lengths]
-        sizes = [(width, max(1, round(width * size[1] / size[0]))) for width in widths]
+        sizes = [self._size(self.spec.torso_pixels / length, size[1] / size[0]) for length in lengths]
         if math.prod(sizes[0]) > MAX_INPUT_PIXELS:
             raise CoatprintError(
                 f"A {size[0]}x{size[1]} picture is too tall for a torso length of {far}. Check both."
             )
         return [grey(each) for each in sizes]
+
+    def _size(self, width: float, aspect: float) -> Size:
+        """Shrink a little further where that saves a whole strip of padding."""
+        sides = np.array([width, width * aspect])
+        fits = 1 - sides % self.spec.size_multiple / sides
+        width = math.floor(width * min(fits[fits >= MIN_SHRINK], default=1) + 1e-6)
+        return width, max(1, round(width * aspect))
 
     def __call__(self, pictures: Sequence[Sequence[Image]]) -> list[list[Detection]]:
         """Return the torsos, weak ones included, in each picture from `scale`."""

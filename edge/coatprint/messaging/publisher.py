@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = (0.25, 8.0)  # The first and the longest wait.
 STALLED_SECONDS = 2.0  # A broker that has not answered for this long gets no live events.
 MAX_INPUT_BYTES = 1024
+_NOT_YET_VALID = 9  # OpenSSL's code. Every certificate is, until a box without a battery learns the time.
 _SAVE_SECONDS = 1.0
 _LOGIN_REFUSED = ("Bad user name or password", "Not authorized")
 
@@ -137,6 +138,8 @@ class Publisher:
             )
         except ssl.SSLCertVerificationError as error:
             cause = f"The certificate of broker {self._address} is not trusted ({error.verify_message})."
+            if error.verify_code == _NOT_YET_VALID:
+                raise _Failure(f"{cause} Check this box's clock.") from None
             raise _Misconfigured(f"{cause} Check its name and broker.ca_file.") from None
         except OSError as error:
             raise _Failure(

@@ -1,8 +1,10 @@
 """Words tracks and the herd's decisions as events, and hands them to the broker and the events file."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TextIO
 
@@ -96,6 +98,8 @@ class Reporter:
             for seq, _, payload in self._outbox.after(self._written):
                 self._file.write(f"{payload}\n")
                 self._written = seq
+            with suppress(OSError):  # A pipe or a terminal cannot be synced, and need not be.
+                os.fsync(self._file.fileno())
             self._outbox.mark_delivered("file", self._written)
         if self._publisher:
             for cow in self._changed_cows:

@@ -109,10 +109,19 @@ def _slab(rng: Rng, shape: Shape, unit: float) -> Floats:
     return step(across, 0.6)
 
 
-def add_pipes(rng: Rng, picture: Floats, unit: float, angle: float, count: int, spacing: float) -> Floats:
-    """Add parallel rails, straight or curved, and their shadows."""
+def add_pipes(
+    rng: Rng,
+    picture: Floats,
+    unit: float,
+    angle: float,
+    count: int,
+    spacing: float,
+    through: Floats | None = None,
+) -> Floats:
+    """Add parallel rails, straight or curved, and their shadows. One passes near the point `through`."""
     shape = (picture.shape[0], picture.shape[1])
-    across = _ramp(shape, angle + math.pi / 2) - rng.uniform(-0.5, 0.5) * min(shape)
+    x, y = (rng.uniform(0, shape[::-1]) if through is None else through) - np.array(shape[::-1]) / 2
+    across = _ramp(shape, angle + math.pi / 2) - float(y * math.cos(angle) - x * math.sin(angle))
     if rng.random() < 0.3:
         across += _ramp(shape, angle) ** 2 * (rng.normal(0, 0.2) / unit)
     from_pipe = across - np.clip(np.round(across / spacing), -(count // 2), (count - 1) // 2) * spacing
@@ -144,6 +153,29 @@ def add_thing(rng: Rng, picture: Floats, unit: float) -> Floats:
         alpha = step(soft - 0.5 + 0.2 * soft * fractal(rng, shape, unit / 5), log_uniform(rng, 0.05, 0.4))
     surface = shade(_surface(rng, shape, unit, ()), 1 - rng.uniform(-0.5, 0.8) * (1 - soft))
     return blend(shade(picture, 1 - rng.uniform(0, 0.7) * soft), surface, alpha)
+
+
+def add_wall(rng: Rng, picture: Floats, unit: float) -> Floats:
+    """Add a partition or board: as long, smooth and shaded as a torso, but with straight edges."""
+    shape = (picture.shape[0], picture.shape[1])
+    angle = rng.uniform(0, 180) if rng.random() < 0.5 else rng.normal(90 * rng.integers(2), 6)
+    box = (
+        rng.uniform(0, shape[::-1]).tolist(),
+        (unit * rng.uniform(0.9, 2.4), unit * rng.uniform(0.3, 0.7)),
+        angle,
+    )
+    corners = np.repeat(cv2.boxPoints(box), rng.integers(1, 3, 4), axis=0)
+    corners += rng.normal(0, unit * rng.uniform(0.02, 0.13), corners.shape)
+    mask = cv2.fillConvexPoly(
+        np.zeros(shape, np.uint8), cv2.convexHull(corners.astype(np.int32)), 255, cv2.LINE_AA
+    )
+    alpha = mask.astype(np.float32) / 255
+    soft = cv2.blur(alpha, (round(unit * rng.uniform(0.05, 0.3)) + 1,) * 2)
+    gain = np.exp(rng.uniform(0.03, 0.35) * fractal(rng, shape, unit * rng.uniform(0.3, 1.2))) * (
+        1 - rng.random() * (1 - soft)
+    )
+    surface = shade(flat(shape, tint(rng, float(picture.mean()) * log_uniform(rng, 0.25, 4))), gain)
+    return blend(shade(picture, 1 - rng.random() * soft), surface, alpha)
 
 
 def add_person(rng: Rng, picture: Floats, unit: float, x: float, y: float) -> None:

@@ -27,6 +27,8 @@ def random_scene(
     scene = barn.floor(rng, shape, unit, textures)
     for _ in range(rng.choice(4, p=(0.45, 0.3, 0.15, 0.1))):
         scene = barn.add_thing(rng, scene, unit)
+    if rng.random() < 0.35:
+        scene = barn.add_wall(rng, scene, unit)
     if rng.random() < 0.25:
         scene = barn.add_glare(rng, scene, unit)
     heading = rng.uniform(0, 360) if rng.random() < 0.6 else rng.normal(90 * rng.integers(4), 8)
@@ -40,7 +42,13 @@ def random_scene(
 
     torsos = _add_cows(rng, scene, unit, heading, herd)
 
-    for _ in range(rng.choice(3, p=(0.35, 0.3, 0.35))):
+    if torsos and rng.random() < 0.3:  # A stall's divider, seen over the cow beside it.
+        over = rng.normal(torsos[0][:2], 0.13 * unit)
+        angle = math.radians(rng.normal(torsos[0].heading, 15))
+        scene = barn.add_pipes(
+            rng, scene, 1.3 * unit, angle, int(rng.integers(1, 4)), unit * rng.uniform(0.6, 1), over
+        )
+    for _ in range(rng.choice(3, p=(0.42, 0.33, 0.25))):
         angle = math.radians(heading + 90 * rng.integers(2) + rng.normal(0, 10))
         scene = barn.add_pipes(rng, scene, unit, angle, int(rng.integers(1, 4)), unit * rng.uniform(0.5, 1.2))
     scene = shade(scene, barn.daylight(rng, shape, unit))

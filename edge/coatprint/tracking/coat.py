@@ -47,9 +47,6 @@ class Coat:
         else:
             self.shots, self.strays = [*self.shots, shot][-MAX_SHOTS:], []
 
-    def of_strays(self) -> "Coat":
-        return Coat(list(self.strays))
-
 
 def mean_vector(vectors: Floats) -> Floats:
     total: Floats = vectors.sum(axis=0)

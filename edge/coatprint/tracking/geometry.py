@@ -88,7 +88,7 @@ def resize(image: Image, size: Size) -> Image:
     if image.shape[1] <= width * 1.25 and image.shape[0] <= height * 1.25:
         return cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
     # Averaging is fast only for a factor of two, so sample to a multiple of the size and halve.
-    for factor in (4, 2) if image.shape[1] > 4 * width else (2,):
+    for factor in (4, 2) if image.shape[1] > 10 * width else (2,):
         image = cv2.resize(image, (width * factor, height * factor), interpolation=cv2.INTER_LINEAR)
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 

@@ -20,6 +20,7 @@ HEAD_EVIDENCE_PER_TORSO = 10.0  # Cows walk forwards, so a torso length of walki
 class Track:
     id: str
     camera: str
+    footage: str  # Changes when the camera's time line breaks.
     aspect: float  # Of the picture: height / width.
     torso: Torso
     seen: float  # When she was last detected.
@@ -33,10 +34,11 @@ class Track:
     found_again: float = -math.inf  # When she last came back from a long gap.
     coat: Coat = field(default_factory=Coat)
     path: list[tuple[float, Torso]] = field(init=False)  # Since the start of the current part.
+    arrived: float = field(init=False)
     _origin: Torso = field(init=False)
 
     def __post_init__(self) -> None:
-        self.path, self._origin = [(self.seen, self.torso)], self.torso
+        self.path, self.arrived, self._origin = [(self.seen, self.torso)], self.seen, self.torso
 
     @property
     def start(self) -> float:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import cv2
 import numpy as np
 
 from coatprint.arrays import Floats, Image
+from coatprint.tracking.coat import Coat
 from coatprint.tracking.geometry import Detection, Torso, covered, cut_out, in_view, inside, turn
 from coatprint.tracking.track import LONG_GAP, Track, head_log_odds
 
@@ -32,6 +34,7 @@ class Tracker:
         self.camera = camera
         self._ids = (f"{id_prefix}-{number}" for number in itertools.count(1))
         self._sure_score = sure_score
+        self._time, self._footage = math.inf, ""
         self._region = region or WHOLE_PICTURE
         self._tracks: list[Track] = []
         self._outside_region: list[Torso] = []
@@ -50,7 +53,9 @@ class Tracker:
 
     def update(self, time: float, detections: Sequence[Detection], grey: Image) -> list[Track]:
         """Take the next frame, as a small grey picture, and return the tracks that have ended."""
-        aspect = grey.shape[0] / grey.shape[1]
+        if time < self._time:
+            self._footage = secrets.token_hex(8)
+        self._time, aspect = time, grey.shape[0] / grey.shape[1]
         watched = [each for each in detections if self._watches(each.torso, aspect)]
         self._outside_region = [
             e.torso for e in detections if e not in watched and e.score >= self._sure_score
@@ -84,7 +89,14 @@ class Tracker:
             taken = (covered(found.torso, track.torso) > 0.35 for track in self._tracks if track.seen == time)
             if found.score >= self._sure_score and not any(taken):
                 track = Track(
-                    next(self._ids), self.camera, aspect, found.torso, time, found.score, thumbnails[index]
+                    next(self._ids),
+                    self.camera,
+                    self._footage,
+                    aspect,
+                    found.torso,
+                    time,
+                    found.score,
+                    thumbnails[index],
                 )
                 track.head_evidence = 0.5 * head_log_odds(found)
                 self._tracks.append(track)
@@ -96,10 +108,12 @@ class Tracker:
     def split(self, track: Track) -> Track:
         """End a track whose coat has turned into another cow's, and go on with her under a new id."""
         last_agreed, first_other = track.coat.shots[-1].time, track.coat.strays[0].time
-        successor = replace(track, id=next(self._ids), coat=track.coat.of_strays(), travelled=0.0)
+        successor = replace(track, id=next(self._ids), coat=Coat(track.coat.strays), travelled=0.0)
         successor.path = [point for point in track.whole_path() if point[0] >= first_other]
         track.path = [point for point in track.path if point[0] <= last_agreed] or track.path[:1]
-        track.seen, track.torso = track.path[-1]
+        successor.arrived = successor.start
+        track.seen, track.torso = max(last_agreed, track.start), track.path[-1][1]
+        track.coat = Coat(track.coat.shots)
         self._tracks[self._tracks.index(track)] = successor
         return successor
 

@@ -10,13 +10,21 @@ from coatprint.arrays import Image
 from coatprint.frame import Frame
 
 MAX_PIXELS = 8192 * 4608
-_PLANAR = {f"yuv{variant}{sampling}p" for variant in ("", "j") for sampling in ("420", "422", "444")}
+LARGE_TORSO_PIXELS = 384
+_PLANAR = {
+    f"yuv{variant}{sampling}p" for variant in ("", "j") for sampling in ("420", "444")
+}  # Their planes have one shape.
 
 
-def prepare(stream: av.VideoStream) -> None:
+def prepare(stream: av.VideoStream, torso_length: float) -> None:
+    """`torso_length` is the least share of the picture's width that a torso takes up."""
+    decoder = stream.codec_context
     # Cameras already decode side by side, and a decoder's own threads add cost, memory and delay.
-    stream.codec_context.thread_count = 1
-    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+    decoder.thread_count = 1
+    decoder.options = {"max_pixels": str(MAX_PIXELS)}
+    if decoder.name == "h264" and decoder.width * torso_length >= LARGE_TORSO_PIXELS:
+        # Smoothing block edges is a fifth of the decoding, and scaling down does it anyway.
+        decoder.options["skip_loop_filter"] = "all"
 
 
 def to_frame(picture: av.VideoFrame, camera: str, time: float) -> Frame:

@@ -21,8 +21,10 @@ log = logging.getLogger(__name__)
 TIMEOUTS = (10.0, 5.0)  # Seconds to open a stream, and to wait for a packet.
 RETRY_SECONDS = (0.5, 8.0)  # The first and the longest wait.
 LOGIN_RETRY_SECONDS = 600.0  # Cameras lock an account after a few wrong passwords.
-MAX_DELAY = 1.0  # Further behind than this, packets are dropped undecoded up to a key frame.
-MAX_SECONDS_BEHIND = 5.0  # If that does not help for this long, a new connection clears the backlog.
+MAX_DELAY = 1.0  # A frame older than this is not analysed.
+CATCH_UP_SECONDS = 1.0  # If decoding has not caught up by then, packets are dropped up to a key frame.
+MAX_SECONDS_BEHIND = 10.0  # If that does not help either, a new connection clears the backlog.
+MAX_SECONDS_WITHOUT_PICTURE = 60.0
 CLOCK_DRIFT = 0.002  # How much slower than ours a camera's clock may run.
 
 State = Literal["connecting", "online", "offline", "login_refused"]
@@ -60,7 +62,7 @@ class StreamClock:
 class LiveCameras:
     def __init__(self, cameras: Mapping[str, Camera], hz: float) -> None:
         addresses = {
-            name: (camera.sign(camera.source), _options(camera))
+            name: (camera.sign(camera.source), camera)
             for name, camera in cameras.items()
             if isinstance(camera.source, Address)
         }
@@ -90,11 +92,11 @@ class LiveCameras:
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
 
-    def _keep_reading(self, name: str, address: Address, options: dict[str, str]) -> None:
+    def _keep_reading(self, name: str, address: Address, camera: Camera) -> None:
         wait = RETRY_SECONDS[0]
         while True:
             try:
-                health = Health("offline", self._read(name, address, options))
+                health = Health("offline", self._read(name, address, camera))
             except av.FFmpegError as error:
                 health = _diagnose(error, address)
             except Exception as error:  # A camera must come back whatever went wrong.
@@ -109,36 +111,38 @@ class LiveCameras:
             if self._stopping.wait(LOGIN_RETRY_SECONDS if health.state == "login_refused" else wait):
                 return
 
-    def _read(self, name: str, address: Address, options: dict[str, str]) -> str:
+    def _read(self, name: str, address: Address, camera: Camera) -> str:
         """Read one connection to its end, and return why it ended."""
-        with av.open(address.url_with_login(), options=options, timeout=TIMEOUTS) as container:
+        with av.open(address.url_with_login(), options=_options(camera), timeout=TIMEOUTS) as container:
             if not container.streams.video or container.streams.video[0].codec_context is None:
                 return f"{address} sends no video. Check the stream's path; trying again."
             stream = container.streams.video[0]
-            prepare(stream)
+            prepare(stream, camera.torso_length[0])
             clock, sampler = StreamClock(), Sampler(self._hz)
-            needs_key_frame, on_time_at = False, time.monotonic()
+            behind_since: float | None = None
+            needs_key_frame, pictured = False, time.monotonic()
             for packet in container.demux(stream):
                 now = time.monotonic()
                 if self._stopping.is_set():
                     break
-                if (
-                    packet.pts is not None
-                    and clock.observe(float(packet.pts * packet.time_base), now) > MAX_DELAY
-                ):
-                    if now - on_time_at > MAX_SECONDS_BEHIND + TIMEOUTS[1]:
-                        return f"{address} keeps falling behind. Check its network; connecting again."
+                if now - pictured > MAX_SECONDS_WITHOUT_PICTURE:
+                    return f"{address} sends no picture that decodes. Is it encrypted? Trying again."
+                if packet.pts is not None:
+                    late = clock.observe(float(packet.pts * packet.time_base), now) > MAX_DELAY
+                    behind_since = (behind_since or now) if late else None
+                behind = now - (behind_since or now)
+                if behind > MAX_SECONDS_BEHIND:
+                    return f"{address} keeps falling behind. Check its network; connecting again."
+                if behind > CATCH_UP_SECONDS or (needs_key_frame and not packet.is_keyframe):
                     needs_key_frame = True
-                    continue
-                on_time_at = now
-                if needs_key_frame and not packet.is_keyframe:
                     continue
                 if needs_key_frame:
                     stream.codec_context.flush_buffers()
                     needs_key_frame = False
                 for picture in _decode(stream, packet):
+                    pictured = now
                     captured = now if picture.time is None else min(now, clock.captured(picture.time))
-                    if sampler.wants(captured):
+                    if behind_since is None and sampler.wants(captured):
                         self._offer(to_frame(picture, name, captured + time.time() - time.monotonic()))
         return f"{address} closed the stream. Trying again."
 

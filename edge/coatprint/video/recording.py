@@ -25,8 +25,8 @@ _FINGERPRINT_PACKETS = 10
 class Recording:
     """A video file that has been checked to hold video."""
 
-    def __init__(self, camera: str, path: Path, start: float | None, hz: float) -> None:
-        self.camera, self.path, self._hz = camera, path, hz
+    def __init__(self, camera: str, path: Path, start: float | None, hz: float, torso_length: float) -> None:
+        self.camera, self.path, self._hz, self._torso_length = camera, path, hz, torso_length
         with self._open() as container:
             stream = container.streams.video[0]
             self.duration = _duration(container, stream)
@@ -39,7 +39,7 @@ class Recording:
         self.clock_ok = known_start is not None
         self.start = known_start if known_start is not None else path.stat().st_mtime - self.duration
         # The same for a copy of the file, and for the same file once it has grown.
-        self.fingerprint = f"{camera}/{known_start}/{digest.hexdigest()}"
+        self.digest = digest.hexdigest()
         if not self.clock_ok:
             log.warning(
                 "%s does not say when it was recorded, so it is taken to start at %s, "
@@ -74,7 +74,7 @@ class Recording:
         sampler, damaged = Sampler(self._hz), False
         with self._open() as container:
             stream = container.streams.video[0]
-            prepare(stream)
+            prepare(stream, self._torso_length)
             timeline = _Timeline(1 / float(stream.guessed_rate or 25))
             for picture in _pictures(container, stream):
                 damaged |= picture is None or picture.is_corrupt
@@ -124,7 +124,7 @@ def _creation_time(container: av.container.InputContainer) -> float | None:
 
 
 class _Timeline:
-    """Seconds since the first picture. They only rise, also where timestamps are missing or start again."""
+    """Seconds since the first picture. They never fall, also where timestamps are missing or start again."""
 
     def __init__(self, interval: float) -> None:
         self.interval = interval
@@ -132,8 +132,8 @@ class _Timeline:
         self._offset = 0.0
 
     def advance(self, stamp: float | None) -> float:
-        if self.seconds is not None and stamp is not None and stamp + self._offset > self.seconds:
-            self.seconds = stamp + self._offset
+        if self.seconds is not None and stamp is not None and stamp + self._offset > self.seconds - 1:
+            self.seconds = max(self.seconds, stamp + self._offset)  # AVI has B-frames' stamps out of order.
         else:
             self.seconds = 0.0 if self.seconds is None else self.seconds + self.interval
             if stamp is not None:

@@ -1,0 +1,87 @@
+"""Simulated recordings with their truth, and running the real commands on them."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import numpy as np
+
+from coatprint.simulation.lane import film
+from coatprint.times import parse_time
+from coatprint.video.writing import write_recording
+
+BIN = Path(sys.executable).parent
+DAY_1 = parse_time("2026-08-14T12:00:00Z")
+DAY = 86_400
+
+
+@dataclass
+class Clip:
+    path: Path
+    start: float
+    fps: int
+    aspect: float
+    truth: list  # For each frame, torsos by cow.
+
+    def cow_at(self, seconds, torso):
+        frame = self.truth[min(round(seconds * self.fps), len(self.truth) - 1)]
+        near = (
+            cow
+            for cow, true in frame.items()
+            if np.hypot(true.x - torso[0], true.y - torso[1] * self.aspect) < 0.06
+        )
+        return next(near, None)
+
+    def cow_of(self, sighting):
+        seconds, *torso = sighting["path"][len(sighting["path"]) // 2]
+        return self.cow_at(parse_time(sighting["start"]) - self.start + seconds, torso)
+
+
+def make_clip(path, lane, herd, order, start=DAY_1, codec="libx264"):
+    truth = []
+
+    def pictures():
+        for picture, torsos in film(
+            np.random.default_rng([lane.seed, *order]), lane, [herd[cow] for cow in order]
+        ):
+            truth.append({order[place]: torso for place, torso in torsos.items()})
+            yield picture
+
+    write_recording(path, pictures(), lane.fps, start, codec)
+    return Clip(path, start, lane.fps, lane.size[1] / lane.size[0], truth)
+
+
+def command(name, *arguments, status=0, folder=BIN, **options):
+    result = subprocess.run([folder / name, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert result.returncode == status, result.stderr
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def coatprint(*arguments, **options):
+    return command("coatprint", *arguments, **options)
+
+
+def error_line(*arguments, status=1, name="coatprint"):
+    (line,) = command(name, *arguments, status=status).stderr.splitlines()
+    return line
+
+
+def read_events(path, kind=None):
+    events = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    return [event for event in events if kind in (None, event["type"])]
+
+
+def remux(source, target, **options):
+    """Copy a recording's packets into another container."""
+    with av.open(source) as given, av.open(target, "w", **options) as out:
+        out.metadata.update(given.metadata)
+        stream = out.add_stream_from_template(given.streams.video[0])
+        for packet in given.demux(video=0):
+            if packet.pts is not None:
+                packet.stream = stream
+                out.mux(packet)
+    return target

@@ -1,0 +1,99 @@
+import subprocess
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from barnyard import BIN, DAY, DAY_1, make_clip
+from coatprint.simulation.cow import random_cow
+from coatprint.simulation.lane import Lane
+from servers import Mosquitto, Subscriber, program
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    """Keeps every test away from the settings and state of whoever runs it."""
+    (tmp_path / "no-settings.toml").touch()
+    monkeypatch.setenv("COATPRINT_CONFIG", str(tmp_path / "no-settings.toml"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "default-state"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "default-config"))
+
+
+@pytest.fixture(scope="session")
+def herd():
+    rng = np.random.default_rng(11)
+    return [random_cow(rng, share) for share in (0.25, 0.4, 0.55, 0.7, 0.35)] + [random_cow(rng, 0)]
+
+
+@pytest.fixture(scope="session")
+def first_day(tmp_path_factory, herd):
+    return make_clip(
+        tmp_path_factory.mktemp("clips") / "day1.mp4", Lane(seed=1, herdsman=True), herd, [0, 1, 2, 3]
+    )
+
+
+@pytest.fixture(scope="session")
+def second_day(tmp_path_factory, herd):
+    """The same cows, a newcomer and a plain one: at night, side by side, the other way, with a halt."""
+    lane = Lane(seed=2, heading=170, files=2, halt=3, tilt=0.1, infrared=True)
+    return make_clip(
+        tmp_path_factory.mktemp("clips") / "day2.mp4", lane, herd, [3, 5, 1, 4, 0, 2], DAY_1 + DAY
+    )
+
+
+@pytest.fixture
+def running():
+    """Stops whatever it is given when the test ends."""
+    with ExitStack() as stack:
+
+        def keep(thing):
+            stack.callback(thing.stop)
+            return thing
+
+        yield keep
+
+
+@pytest.fixture
+def mosquitto(tmp_path, running):
+    return running(Mosquitto(tmp_path / "mosquitto", "persistence true")).start()
+
+
+@pytest.fixture
+def subscriber(mosquitto, running):
+    return running(Subscriber(mosquitto.port, session="tests"))
+
+
+@pytest.fixture
+def background(tmp_path):
+    """Starts `coatprint`, with its output in the file `process.log`."""
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            log = tmp_path / "coatprint.log"
+            with log.open("a") as output:
+                process = subprocess.Popen(
+                    [BIN / "coatprint", *map(str, arguments)], stdout=output, stderr=output
+                )
+            process.log = log
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+            return process
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=barn -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        [program("openssl"), *request.split(), "-out", "cert.pem", "-keyout", "key.pem"],
+        cwd=folder,
+        check=True,
+        capture_output=True,
+    )
+    return folder / "cert.pem", folder / "key.pem"

@@ -1,0 +1,172 @@
+"""Live cameras through mediamtx, to an independent subscriber of Mosquitto."""
+
+import itertools
+import signal
+import time
+from contextlib import closing
+
+import pytest
+
+from barnyard import error_line, make_clip, read_events
+from coatprint.config import Camera
+from coatprint.simulation.lane import Lane
+from coatprint.times import parse_time
+from coatprint.video import live
+from coatprint.video.live import LiveCameras, StreamClock
+from servers import HOST, PASSWORD, Mediamtx, StreamingCamera, wait_for
+
+
+@pytest.fixture
+def mediamtx(tmp_path, running, certificate):
+    return running(Mediamtx(tmp_path / "mediamtx", certificate)).start()
+
+
+@pytest.fixture(scope="module")
+def loops(tmp_path_factory, herd):
+    folder = tmp_path_factory.mktemp("loops")
+    return {
+        codec: make_clip(folder / f"{codec}.mp4", Lane(seed=1, speed=1.5), herd, order, codec=codec).path
+        for codec, order in (("libx264", [0, 1]), ("libx265", [2, 3]))
+    }
+
+
+def states(subscriber, camera):
+    return [status["state"] for status in subscriber.on(f"camera/{camera}/status")]
+
+
+def test_identities_reach_a_subscriber(mediamtx, mosquitto, subscriber, loops, running, background):
+    for name, codec in (("h264", "libx264"), ("h265", "libx265")):
+        running(StreamingCamera(mediamtx, name, loops[codec]))
+    cameras = [f"--camera={name}={mediamtx.url(name)}" for name in ("h264", "h265")]
+    box = background("run", "--box", "barn", "--broker", mosquitto.url, *cameras)
+
+    def named(camera):
+        return {e["cow"] for e in subscriber.on(f"camera/{camera}/identity") if e["cow"] and not e["ended"]}
+
+    wait_for(lambda: len(named("h264")) == len(named("h265")) == 2, "two names on each camera", 90)
+    box.send_signal(signal.SIGTERM)
+    assert box.wait(20) == 0
+    wait_for(lambda: not subscriber.on("status")[-1]["online"], "the box to say goodbye")
+
+    assert len(named("h264") | named("h265")) == len(subscriber.on("herd/cow")) == 4
+    identities = subscriber.on("camera/+/identity")
+    assert {e["track"] for e in identities} == {e["track"] for e in identities if e["ended"]}
+    assert abs(parse_time(identities[-1]["time"]) - time.time()) < 60
+    assert states(subscriber, "h264")[-2:] == ["online", "stopped"]
+    assert "marker" not in box.log.read_text() + str([message.payload for message in subscriber.messages])
+
+
+def test_cameras_fail_and_return_alone(mediamtx, mosquitto, subscriber, loops, running, background):
+    running(StreamingCamera(mediamtx, "steady", loops["libx264"]))
+    cameras = {
+        "steady": mediamtx.url("steady"),
+        "flaky": mediamtx.url("flaky"),
+        "locked": mediamtx.url("steady", "marker"),
+    }
+    box = background(
+        "run", "--broker", mosquitto.url, *(f"--camera={name}={url}" for name, url in cameras.items())
+    )
+
+    def reach(camera, state):
+        wait_for(lambda: states(subscriber, camera)[-1:] == [state], f"{camera} to be {state}")
+
+    reach("locked", "login_refused")
+    reach("steady", "online")
+    for _ in range(2):
+        reach("flaky", "offline")
+        camera = running(StreamingCamera(mediamtx, "flaky", loops["libx265"]))
+        reach("flaky", "online")
+        camera.stop()
+    assert "offline" not in states(subscriber, "steady")[states(subscriber, "steady").index("online") :]
+
+    mediamtx.process.send_signal(signal.SIGSTOP)  # The socket stays open, and says nothing.
+    reach("steady", "offline")
+    box.send_signal(signal.SIGTERM)
+    assert box.wait(20) == 0
+    assert box.log.read_text().count("refused the login") == 1
+    assert "marker" not in box.log.read_text()
+
+
+def test_a_wrong_camera_password_is_one_line(mediamtx, mosquitto, loops, running):
+    running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
+    line = error_line(
+        "run", "--broker", mosquitto.url, "--camera", f"lane={mediamtx.url('lane', 'wr@ng-marker')}"
+    )
+    assert "refused the login" in line
+    assert "marker" not in line
+
+
+def test_a_settings_file_gives_the_login_for_rtsps(
+    tmp_path, mediamtx, mosquitto, loops, running, background, certificate
+):
+    running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
+    (tmp_path / "secret").write_text(f"{PASSWORD}\r\n")
+    (tmp_path / "farm.toml").write_text(f"""
+        events = "events.jsonl"
+        broker.url = "{mosquitto.url}"
+        [cameras.lane]
+        source = "rtsps://{HOST}:{mediamtx.tls_port}/lane"
+        user = "viewer"
+        password_file = "secret"
+        ca_file = "{certificate[0]}"
+        [cameras.untrusted]
+        source = "rtsps://viewer:{PASSWORD}@{HOST}:{mediamtx.tls_port}/lane"
+    """)
+    box = background("run", tmp_path / "farm.toml")
+    wait_for(lambda: "Camera untrusted: TLS" in box.log.read_text(), "the refusal")
+    assert (
+        wait_for(lambda: read_events(tmp_path / "events.jsonl", "sighting"), "a sighting")[0]["camera"]
+        == "lane"
+    )
+
+
+@pytest.mark.parametrize("slow", ["analysis", "decoding"])
+def test_a_slow_box_skips_frames_and_stays_live(slow, mediamtx, loops, running, monkeypatch):
+    running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
+    if slow == "decoding":
+        decode = live._decode
+        monkeypatch.setattr(live, "_decode", lambda *given: (time.sleep(0.3), decode(*given))[1])
+    with closing(LiveCameras({"lane": Camera(source=mediamtx.url("lane"))}, hz=5)) as cameras:
+        wait_for(lambda: cameras.take(1), "a frame")
+        time.sleep(8)  # Ten frames a second pile up, if anything lets them.
+        (frame,) = cameras.take(10)
+    assert time.time() - frame.time < 4
+
+
+def test_a_short_stall_does_not_cost_the_wait_for_a_key_frame(mediamtx, loops, running, monkeypatch):
+    running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
+    monkeypatch.setattr(live, "CATCH_UP_SECONDS", 4)  # Ample, also on a busy machine.
+    decode, stamps = live._decode, []
+    monkeypatch.setattr(
+        live, "_decode", lambda stream, packet: (stamps.append(packet.pts), decode(stream, packet))[1]
+    )
+    with closing(LiveCameras({"lane": Camera(source=mediamtx.url("lane"))}, hz=5)) as cameras:
+        wait_for(lambda: len(stamps) > 20 and cameras.take(1), "frames")
+        mediamtx.process.send_signal(signal.SIGSTOP)
+        time.sleep(2.5)
+        mediamtx.process.send_signal(signal.SIGCONT)
+        wait_for(lambda: len(stamps) > 70, "more frames")
+    assert {after - before for before, after in itertools.pairwise(stamps[15:])} == {9000}
+
+
+def test_a_stream_without_pictures_is_reported(mediamtx, loops, running, monkeypatch):
+    running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
+    monkeypatch.setattr(live, "MAX_SECONDS_WITHOUT_PICTURE", 1)
+    monkeypatch.setattr(live, "_decode", lambda *_: [])
+    with closing(LiveCameras({"lane": Camera(source=mediamtx.url("lane"))}, hz=5)) as cameras:
+        wait_for(lambda: "no picture" in cameras.health["lane"].detail, "the report")
+
+
+def test_a_burst_after_a_stall_keeps_its_spacing():
+    clock = StreamClock()
+    delays = [
+        clock.observe(stamp, arrival) for stamp, arrival in ((0, 100), (0.2, 100.2), (0.4, 103), (0.6, 103))
+    ]
+    assert delays == pytest.approx([0, 0, 2.6, 2.4], abs=0.01)
+    assert clock.captured(0.6) == pytest.approx(100.6, abs=0.01)
+
+
+@pytest.mark.parametrize("rate", [0.999, 1.001])
+def test_drifting_and_wrapping_timestamps_never_look_like_delay(rate):
+    clock = StreamClock()
+    assert max(clock.observe(second * rate % 47_721, second) for second in range(100_000)) < 0.01

@@ -1,0 +1,122 @@
+"""Training and export, small enough to run in seconds and with nothing to download."""
+
+import itertools
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from barnyard import coatprint, command, error_line, read_events
+from coatprint.errors import CoatprintError
+from coatprint.inference.detector import read_cells
+from coatprint.tracking.geometry import Torso, cut_out, turn
+from coatprint_export.compiling import check_parity, to_onnx
+from coatprint_training import trainer
+from coatprint_training.detector.loss import detection_loss, targets
+from coatprint_training.detector.model import TorsoDetector
+from coatprint_training.detector.simulated import disguised
+from coatprint_training.runs import Run, Settings
+
+
+def test_train_export_and_run(tmp_path, first_day):
+    train = ("starter", "--out", tmp_path, "--minutes", "0.1", "--from-scratch")
+    command("coatprint-train", *train)
+    for role in ("detector", "embedder"):
+        assert {"weights.safetensors", "settings.json", "report.html"} < {
+            path.name for path in (tmp_path / role).iterdir()
+        }
+        assert json.loads((tmp_path / role / "metrics.json").read_text())["steps"] >= 1
+    assert "other settings" in error_line(*train, "--seed", "1", name="coatprint-train")
+
+    report = command(
+        "coatprint-export", tmp_path / "detector", tmp_path / "embedder", "--out", tmp_path / "bundle"
+    )
+    assert report.stdout.count("of PyTorch") == 2
+    assert b"site-packages" not in (tmp_path / "bundle" / "detector.onnx").read_bytes()
+
+    # With a role left out, the starter fills it.
+    manifest = json.loads((tmp_path / "bundle" / "manifest.json").read_text())
+    (tmp_path / "bundle" / "manifest.json").write_text(json.dumps(manifest | {"detector": None}))
+    coatprint(
+        "run",
+        "--models",
+        tmp_path / "bundle",
+        "--camera",
+        f"lane={first_day.path}",
+        "--events",
+        tmp_path / "events",
+    )
+    assert len({each["track"] for each in read_events(tmp_path / "events", "sighting")}) >= 4
+
+
+def test_export_names_a_folder_that_is_no_run(tmp_path):
+    assert "has no settings.json" in error_line(
+        tmp_path, "--out", tmp_path / "bundle", name="coatprint-export"
+    )
+
+
+def test_export_refuses_a_model_that_computes_something_else():
+    class Sum(torch.nn.Module):
+        gain = 1.0
+
+        def forward(self, crops):
+            return crops.float().mean((1, 3)) * self.gain
+
+    model, examples = Sum(), np.ones((7, 4, 4, 1), np.uint8)
+    compiled = to_onnx(model, "embedder", examples)
+    assert check_parity(model, compiled, "embedder", examples) == 0
+    for model.gain in (1.01, float("nan")):
+        with pytest.raises(CoatprintError, match="differs from PyTorch"):
+            check_parity(model, compiled, "embedder", examples)
+
+
+@pytest.mark.parametrize("heading", [0, 89, 135, 180, 271])
+def test_a_detector_that_meets_its_targets_reports_the_labelled_torso(heading):
+    true = Torso(0.43, 0.31, 0.3, 0.14, heading)
+    wanted = torch.from_numpy(targets([true], (128, 192)))[None]
+    perfect = torch.cat([wanted[:, :1].logit(1e-4), wanted[:, 1:7], 9 * wanted[:, 7:]], dim=1)
+    model = TorsoDetector("mobilenetv3_small_050")
+    model.maps = lambda images: perfect
+    (found,) = read_cells(model(None)[0].numpy(), (192, 128), 0.3)
+    assert found.torso[:4] == pytest.approx(true[:4], abs=1e-4)
+    assert turn(found.torso.heading, heading) == pytest.approx(0, abs=0.1)
+    reversed_ = torch.from_numpy(targets([true.reversed()], (128, 192)))[None]
+    assert detection_loss(perfect, wanted) < 0.01 < 1 < detection_loss(perfect, reversed_)
+
+
+def test_a_disguised_scene_keeps_its_labels():
+    image = np.zeros((100, 100), np.uint8)
+    image[28:32, 48:52] = 255  # Her head.
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        changed, (torso,) = disguised(rng, image, [Torso(0.35, 0.15, 0.5, 0.1, 45)])
+        assert cut_out(changed, torso, (50, 10))[5, 46] > 100
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    settings = Settings(
+        role="embedder", backbone="none", data="line", steps=60, batch=8, learning_rate=0.2, weight_decay=0
+    )
+
+    def train(name, stop_at=None):
+        def batches(first):
+            for step in itertools.count(first):
+                if step == stop_at:
+                    raise KeyboardInterrupt
+                inputs = torch.randn(8, 1, generator=torch.Generator().manual_seed(step))
+                yield inputs, 2 * inputs + 1
+
+        torch.manual_seed(0)
+        model, run = torch.nn.Linear(1, 1), Run(tmp_path / name)
+        run.begin(settings)
+        trainer.fit(
+            model, batches, lambda network, batch: (network(batch[0]) - batch[1]).square().mean(), run
+        )
+        return model.weight.item(), model.bias.item()
+
+    with pytest.raises(KeyboardInterrupt):
+        train("stopped", stop_at=20)
+    assert train("stopped") == pytest.approx(train("straight"), abs=1e-6)
+    assert train("straight") == pytest.approx((2, 1), abs=0.1)
