@@ -9,8 +9,9 @@ import pytest
 
 from barnyard import coatprint, error_line
 from coatprint.inference.bundle import STARTER
+from coatprint.inference.detector import without_repeats
 from coatprint.simulation.lane import Lane, film
-from coatprint.tracking.geometry import cut_out, turn
+from coatprint.tracking.geometry import Detection, Torso, cut_out, turn
 
 
 def busiest_frame(herd, lane):
@@ -115,3 +116,20 @@ def test_a_damaged_model_is_one_line(tmp_path, first_day, file, damage, message)
 
 def test_the_starter_models_fit_in_35_megabytes():
     assert sum(path.stat().st_size for path in STARTER.iterdir()) <= 35e6
+
+
+def test_a_second_find_is_dropped_and_a_torso_on_a_head_is_doubted():
+    cow = Detection(Torso(0.5, 0.3, 0.2, 0.08, 0), 0.9, 1)
+    others = {"repeat": (0.53, 0.3), "her head": (0.69, 0.3), "beside": (0.5, 0.39), "behind": (0.29, 0.3)}
+    scores = {
+        name: [
+            each.score for each in without_repeats([Detection(Torso(*place, 0.2, 0.08, 180), 0.6, 1), cow])
+        ]
+        for name, place in others.items()
+    }
+    assert scores == {
+        "repeat": [0.9],
+        "her head": [0.9, pytest.approx(0.27)],
+        "beside": [0.9, 0.6],
+        "behind": [0.9, 0.6],
+    }

@@ -148,7 +148,7 @@ def load_settings(
         stored = tomllib.loads(_read_text(file)) if file else {}
     except tomllib.TOMLDecodeError as error:
         raise CoatprintError(
-            f"{file} is not valid TOML: {error}. Text values need straight quotes."
+            f"{file} is not valid TOML: {error}. Look for missing or curly quotes and odd spaces."
         ) from None
     except RecursionError:
         raise CoatprintError(f"{file} is nested too deeply to be a settings file.") from None

@@ -17,6 +17,7 @@ from coatprint.tracking.geometry import Detection, Size, Torso, covered
 MAX_BATCH = 4  # Larger batches gain nothing on a CPU, and their buffers are kept for good.
 MAX_INPUT_PIXELS = 4096 * 2304
 SIZE_SPAN = 1.6  # One pass finds torsos that differ in length by this factor, besides the hint's own error.
+VOTERS = 3  # A score is the mean of this many cells. Clutter seldom convinces several.
 MIN_SHRINK = 0.95
 SAME_COW = 0.35  # Torsos are solid, so a box that overlaps a better one this much is a second find of her.
 
@@ -65,7 +66,10 @@ class Detector:
             padded = [cv2.copyMakeBorder(scaled, *padding, cv2.BORDER_REPLICATE) for _, scaled in batch]
             for (index, _), cells in zip(batch, self._run(np.stack(padded)[..., None]), strict=True):
                 found[index] += read_cells(cells, (width, height), self.spec.weak_score)
-        return [without_repeats(detections) for detections in found]
+        return [
+            [each for each in without_repeats(scored) if each.score >= self.spec.weak_score]
+            for scored in found
+        ]
 
 
 def read_cells(cells: Floats, size: Size, min_score: float) -> list[Detection]:
@@ -80,17 +84,26 @@ def read_cells(cells: Floats, size: Size, min_score: float) -> list[Detection]:
         turns = (votes[:, 4] - best[4] + 90) % 360 - 90  # 90 and more: the cell has her the other way round.
         ahead = float(weights @ np.where(turns < 90, votes[:, 6], 1 - votes[:, 6]))
         heading = float(best[4] + weights @ ((turns + 90) % 180 - 90)) + 180 * (ahead < 0.5)
+        score = float(np.sort(votes[:, 5])[-VOTERS:].sum()) / VOTERS
         if 0 <= x <= 1 and 0 <= y <= size[1] / size[0]:
             detections.append(
-                Detection(Torso(x, y, length, width, heading % 360), float(best[5]), max(ahead, 1 - ahead))
+                Detection(Torso(x, y, length, width, heading % 360), score, max(ahead, 1 - ahead))
             )
     return detections
 
 
 def without_repeats(detections: Sequence[Detection]) -> list[Detection]:
+    """Drop second finds of a cow, and doubt a torso that lies where a better one has her body or head."""
     kept: list[Detection] = []
     for detection in sorted(detections, key=lambda each: -each.score):
         pairs = ((detection.torso, better.torso) for better in kept)
         if all(max(covered(*pair), covered(*pair[::-1])) < SAME_COW for pair in pairs):
-            kept.append(detection)
+            taken = sum(covered(detection.torso, _with_head(better.torso)) for better in kept)
+            kept.append(detection._replace(score=detection.score * max(0, 1 - taken)))
     return kept
+
+
+def _with_head(torso: Torso) -> Torso:
+    cos, sin = torso.direction()
+    reach = torso.length / 2
+    return Torso(torso.x + cos * reach / 2, torso.y + sin * reach / 2, torso.length + reach, *torso[3:])

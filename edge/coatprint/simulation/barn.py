@@ -156,25 +156,26 @@ def add_thing(rng: Rng, picture: Floats, unit: float) -> Floats:
 
 
 def add_wall(rng: Rng, picture: Floats, unit: float) -> Floats:
-    """Add a partition or board: as long, smooth and shaded as a torso, but with straight edges."""
+    """Add a partition or kerb: as long and smooth as a torso, but with straight edges and flat faces."""
     shape = (picture.shape[0], picture.shape[1])
     angle = rng.uniform(0, 180) if rng.random() < 0.5 else rng.normal(90 * rng.integers(2), 6)
-    box = (
-        rng.uniform(0, shape[::-1]).tolist(),
-        (unit * rng.uniform(0.9, 2.4), unit * rng.uniform(0.3, 0.7)),
-        angle,
+    centre, width = rng.uniform(0, shape[::-1]), unit * rng.uniform(0.3, 0.75)
+    corners = np.repeat(
+        cv2.boxPoints((centre.tolist(), (unit * rng.uniform(0.9, 2.6), width), angle)), 2, axis=0
     )
-    corners = np.repeat(cv2.boxPoints(box), rng.integers(1, 3, 4), axis=0)
-    corners += rng.normal(0, unit * rng.uniform(0.02, 0.13), corners.shape)
-    mask = cv2.fillConvexPoly(
-        np.zeros(shape, np.uint8), cv2.convexHull(corners.astype(np.int32)), 255, cv2.LINE_AA
-    )
-    alpha = mask.astype(np.float32) / 255
-    soft = cv2.blur(alpha, (round(unit * rng.uniform(0.05, 0.3)) + 1,) * 2)
-    gain = np.exp(rng.uniform(0.03, 0.35) * fractal(rng, shape, unit * rng.uniform(0.3, 1.2))) * (
-        1 - rng.random() * (1 - soft)
-    )
-    surface = shade(flat(shape, tint(rng, float(picture.mean()) * log_uniform(rng, 0.25, 4))), gain)
+    outline = cv2.convexHull(rng.normal(corners, unit * rng.uniform(0.01, 0.15)).astype(np.int32))
+    mask = cv2.fillConvexPoly(np.zeros(shape, np.uint8), outline, 255, cv2.LINE_AA).astype(np.float32) / 255
+    soft = cv2.blur(mask, (round(unit * rng.uniform(0.05, 0.3)) + 1,) * 2)
+    alpha = step(soft - 0.5, log_uniform(rng, 0.04, 0.4))
+
+    gain = np.exp(log_uniform(rng, 0.02, 0.3) * fractal(rng, shape, unit * rng.uniform(0.3, 1.2)))
+    gain *= 1 - rng.random() ** 2 * (1 - soft)
+    for _ in range(rng.integers(3)):  # Its top and its sides catch the light differently.
+        across = _ramp(shape, math.radians(rng.normal(angle, 4) + 90))
+        ridge = float(across[int(centre[1]), int(centre[0])]) + width * rng.uniform(-0.35, 0.35)
+        gain *= 1 + (log_uniform(rng, 0.4, 2.5) - 1) * step(across - ridge, rng.uniform(0.6, 3))
+    level = float(np.median(picture[::8, ::8])) * log_uniform(rng, 0.3, 3)
+    surface = shade(flat(shape, tint(rng, level)), gain)
     return blend(shade(picture, 1 - rng.random() * soft), surface, alpha)
 
 

@@ -27,7 +27,7 @@ def random_scene(
     scene = barn.floor(rng, shape, unit, textures)
     for _ in range(rng.choice(4, p=(0.45, 0.3, 0.15, 0.1))):
         scene = barn.add_thing(rng, scene, unit)
-    if rng.random() < 0.35:
+    for _ in range(rng.choice(3, p=(0.45, 0.4, 0.15))):
         scene = barn.add_wall(rng, scene, unit)
     if rng.random() < 0.25:
         scene = barn.add_glare(rng, scene, unit)
