@@ -158,6 +158,14 @@ def test_duplicates_merge_into_the_older_id(farm):
     assert list(farm.store.last_stays()) == [older]
 
 
+def test_sightings_left_unknown_between_two_ids_merge_them_and_are_then_named(farm):
+    older, younger = farm.see(AXES[0]).cow, farm.see(like(AXES[0], 0.2, 1)).cow
+    between = mean_vector(np.array([AXES[0], like(AXES[0], 0.2, 1)]))
+    assert [farm.see(between).status for _ in range(3)] == ["unknown"] * 3
+    assert farm.changes[1] == Merged(younger, older)
+    assert [(type(change), change.cow) for change in farm.changes[2:]] == [(Corrected, older)] * 3
+
+
 def test_a_gallery_is_bounded_and_keeps_its_first_and_its_rare_looks(farm):
     cow = farm.see(AXES[0]).cow
     farm.see(like(AXES[0], 0.8, 100))

@@ -1,6 +1,7 @@
 """The rules of identity: who is named, enrolled, learned from and merged. See docs/identity.md."""
 
 import base64
+import heapq
 import logging
 import secrets
 from collections.abc import Collection, Sequence
@@ -20,13 +21,12 @@ log = logging.getLogger(__name__)
 # The probability that each step needs. The harder a mistake is to take back, the higher.
 NAME_AT = 0.95
 LEARN_AT = 0.98
-MERGE_AT = 0.99
-ENROL_AT = 0.7  # That she is a stranger. A second id for one cow is no wrong name, and merges later.
+ENROL_AT = 0.5  # That she is a stranger. A second id for one cow is no wrong name, and merges later.
 MERGE_VOTES = 3
 SHOTS_TO_ENROL = 4
 CROPS_PER_LOOK = 4
 UNNAMED_LOOKS = 500  # This many recent sightings without a name can still be given one.
-RECHECKED = 8
+RECHECKED = 12  # Of those, the nearest to a new look.
 MAX_CONFIDENCE = 0.9999
 
 
@@ -163,13 +163,13 @@ class Herd:
         if (dropped := self._gallery.add(cow, look, vector)) is not None:
             self._store.set_gallery(dropped, None)
 
+    def _nearest_unnamed(self, vector: Floats) -> list[Look]:
+        return heapq.nlargest(RECHECKED, self._unnamed.values(), key=lambda look: float(look.vector @ vector))
+
     def _name_past_sightings(self, cow: str, new_vector: Floats) -> list[Change]:
         """A new look of a cow may settle sightings that were left unknown."""
         changes: list[Change] = []
-        nearest = sorted(self._unnamed.values(), key=lambda look: -float(look.vector @ new_vector))[
-            :RECHECKED
-        ]
-        for look in nearest:
+        for look in self._nearest_unnamed(new_vector):
             verdict = self._best(look.vector, self._store.companions(look.stay))
             if verdict.cow == cow and verdict.confidence >= LEARN_AT:
                 del self._unnamed[look.id]
@@ -178,24 +178,30 @@ class Herd:
         return changes
 
     def _merge_duplicates(self, look: Look) -> list[Change]:
-        """Join the two cows nearest to this look if their galleries name each other and they never met."""
+        """Join the two cows nearest to this look if enough looks pass for both, and they never met."""
         nearest = np.argsort(self._gallery.similarities(look.vector).max(axis=1))[-2:]
         if len(nearest) < 2:
             return []
         pair = self._gallery.cows[nearest[0]], self._gallery.cows[nearest[1]]
 
-        def is_named(vector: Floats, cow: str, without: str) -> bool:
-            verdict = self._best(vector, [without])
-            return verdict.cow == cow and verdict.confidence >= MERGE_AT
+        def passes_for(vector: Floats, cow: str, without: str) -> bool:
+            return self._best(vector, [without]).cow == cow
 
-        if not (is_named(look.vector, *pair) and is_named(look.vector, *pair[::-1])):
+        def passes_for_both(vector: Floats) -> bool:
+            return passes_for(vector, *pair) and passes_for(vector, *pair[::-1])
+
+        if not passes_for_both(look.vector):
             return []
         votes = [
-            is_named(vector, b, a)
+            passes_for(vector, b, a)
             for a, b in (pair, pair[::-1])
             for vector in self._gallery.looks(a).values()
         ]
-        if sum(votes) < max(MERGE_VOTES, len(votes) / 3):
+        # Two ids of one cow compete, so the views between them are the ones left without a name.
+        bridges = {
+            each.stay.track for each in self._nearest_unnamed(look.vector) if passes_for_both(each.vector)
+        }
+        if sum(votes) + len(bridges) < max(MERGE_VOTES, len(votes) / 3):
             return []
         kept, gone = self._store.oldest_first(pair)
         if any(kept in self._store.companions(stay) for stay in self._store.stays(gone)):
@@ -205,7 +211,7 @@ class Herd:
         for each, vector in looks.items():
             self._add_to_gallery(kept, each, vector)
         self._store.merge(gone, kept)
-        return [Merged(gone, kept)]
+        return [Merged(gone, kept), *self._name_past_sightings(kept, look.vector)]
 
 
 def _confidence(probability: float) -> float:
