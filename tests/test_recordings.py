@@ -125,3 +125,28 @@ def test_a_bad_file_is_one_line_and_leaves_no_state(tmp_path, name):
     line = error_line("run", "--state", tmp_path / "state", "--camera", f"lane={tmp_path / name}")
     assert f"{name} {cause}" in line
     assert not (tmp_path / "state").exists()
+
+
+@pytest.mark.parametrize(
+    "tuning",
+    [
+        "keyint=25:bframes=0",
+        "keyint=23:bframes=0",
+        "keyint=25:bframes=3",
+        "keyint=25:bframes=0:intra-refresh=1",
+    ],
+)
+def test_frames_that_are_never_decoded_change_no_analysed_pixel(tmp_path, tuning):
+    texture = cv2.resize(np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8), (160, 96))
+    with av.open(tmp_path / "clip.mp4", "w") as out:
+        stream = out.add_stream(
+            "libx264", 25, options={"x264-params": f"{tuning}:scenecut=0"}, width=160, height=96
+        )
+        for index in range(150):
+            out.mux(
+                stream.encode(av.VideoFrame.from_ndarray(np.roll(texture, index, axis=1), format="bgr24"))
+            )
+        out.mux(stream.encode())
+    with av.open(tmp_path / "clip.mp4") as container:
+        every_fifth = [picture.to_ndarray()[:96] for picture in container.decode(video=0)][::5]
+    assert np.array_equal([frame.luma for frame in frames(tmp_path / "clip.mp4")], every_fifth)

@@ -45,7 +45,7 @@ def _is_due(track: Track) -> bool:
         return True
     last = coat.shots[-1].time
     if len(coat.shots) < MAX_SHOTS:
-        return track.seen - last >= (0.35 if track.moving else 0.95)
+        return track.seen - last >= (0.55 if track.moving else 0.95)
     return track.found_again > last or track.seen - last >= (0.95 if track.moving else 5)
 
 

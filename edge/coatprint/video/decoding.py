@@ -1,16 +1,21 @@
 """What files and live streams share: decoding, and choosing the frames to analyse."""
 
 import math
+from typing import TypeAlias
 
 import av
 import numpy as np
+from av.video.frame import PictureType
 from av.video.reformatter import ColorRange
 
 from coatprint.arrays import Image
 from coatprint.frame import Frame
 
+Packet: TypeAlias = "av.Packet[av.VideoStream]"
+
 MAX_PIXELS = 8192 * 4608
 LARGE_TORSO_PIXELS = 384
+MAX_HELD_PACKETS = 60
 _PLANAR = {
     f"yuv{variant}{sampling}p" for variant in ("", "j") for sampling in ("420", "444")
 }  # Their planes have one shape.
@@ -54,3 +59,27 @@ class Sampler:
         slot = math.floor(seconds * self._hz + 1e-3)
         wanted, self._last_slot = slot != self._last_slot, slot
         return wanted
+
+
+class Holdback:
+    """Keeps packets from the decoder until a wanted frame needs them. Those before a key frame never are."""
+
+    def __init__(self, stream: av.VideoStream, hz: float) -> None:
+        self._decoder, self._sampler = stream.codec_context, Sampler(hz)
+        self._held: list[Packet] = []
+        self._whole_pictures = 0
+
+    def release(self, packet: Packet, seconds: float | None) -> list[Packet]:
+        """Return the packets to decode now. `seconds` is this one's time, if it has one."""
+        # With intra refresh, later "key frames" lean on earlier ones. Two whole ones rule that out.
+        if packet.is_keyframe and self._whole_pictures >= 2:
+            self._held.clear()
+        self._held.append(packet)
+        wanted = seconds is None or self._sampler.wants(seconds)
+        if wanted or self._decoder.has_b_frames or len(self._held) >= MAX_HELD_PACKETS:
+            released, self._held = self._held, []
+            return released
+        return []
+
+    def notice(self, picture: av.VideoFrame) -> None:
+        self._whole_pictures += picture.key_frame and picture.pict_type == PictureType.I

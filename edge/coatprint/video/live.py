@@ -14,7 +14,7 @@ import av
 from coatprint.address import Address
 from coatprint.config import Camera
 from coatprint.frame import Frame
-from coatprint.video.decoding import Sampler, prepare, to_frame
+from coatprint.video.decoding import Holdback, Packet, Sampler, prepare, to_frame
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class LiveCameras:
                 return f"{address} sends no video. Check the stream's path; trying again."
             stream = container.streams.video[0]
             prepare(stream, camera.torso_length[0])
-            clock, sampler = StreamClock(), Sampler(self._hz)
+            clock, sampler, holdback = StreamClock(), Sampler(self._hz), Holdback(stream, self._hz)
             behind_since: float | None = None
             needs_key_frame, pictured = False, time.monotonic()
             for packet in container.demux(stream):
@@ -127,9 +127,9 @@ class LiveCameras:
                     break
                 if now - pictured > MAX_SECONDS_WITHOUT_PICTURE:
                     return f"{address} sends no picture that decodes. Is it encrypted? Trying again."
-                if packet.pts is not None:
-                    late = clock.observe(float(packet.pts * packet.time_base), now) > MAX_DELAY
-                    behind_since = (behind_since or now) if late else None
+                stamp = None if packet.pts is None else float(packet.pts * packet.time_base)
+                if stamp is not None:
+                    behind_since = (behind_since or now) if clock.observe(stamp, now) > MAX_DELAY else None
                 behind = now - (behind_since or now)
                 if behind > MAX_SECONDS_BEHIND:
                     return f"{address} keeps falling behind. Check its network; connecting again."
@@ -138,8 +138,10 @@ class LiveCameras:
                     continue
                 if needs_key_frame:
                     stream.codec_context.flush_buffers()
-                    needs_key_frame = False
-                for picture in _decode(stream, packet):
+                    needs_key_frame, holdback = False, Holdback(stream, self._hz)
+                needed = holdback.release(packet, None if stamp is None else clock.captured(stamp))
+                for picture in (picture for each in needed for picture in _decode(stream, each)):
+                    holdback.notice(picture)
                     pictured = now
                     captured = now if picture.time is None else min(now, clock.captured(picture.time))
                     if behind_since is None and sampler.wants(captured):
@@ -164,7 +166,7 @@ def _options(camera: Camera) -> dict[str, str]:
     } | ({"ca_file": str(camera.ca_file)} if camera.ca_file else {})
 
 
-def _decode(stream: av.VideoStream, packet: "av.Packet[av.VideoStream]") -> list[av.VideoFrame]:
+def _decode(stream: av.VideoStream, packet: Packet) -> list[av.VideoFrame]:
     try:
         return stream.decode(packet)
     except av.InvalidDataError:  # Usual until the first key frame, and after a lost packet.

@@ -14,7 +14,7 @@ import av
 from coatprint.errors import CoatprintError
 from coatprint.frame import Frame
 from coatprint.times import format_time, is_plausible, parse_time
-from coatprint.video.decoding import Sampler, prepare, to_frame
+from coatprint.video.decoding import Holdback, Sampler, prepare, to_frame
 
 log = logging.getLogger(__name__)
 
@@ -75,8 +75,8 @@ class Recording:
         with self._open() as container:
             stream = container.streams.video[0]
             prepare(stream, self._torso_length)
-            timeline = _Timeline(1 / float(stream.guessed_rate or 25))
-            for picture in _pictures(container, stream):
+            timeline = _Timeline(stream)
+            for picture in _pictures(container, stream, self._hz):
                 damaged |= picture is None or picture.is_corrupt
                 if picture is not None and sampler.wants(seconds := timeline.advance(picture.time)):
                     yield to_frame(picture, self.camera, self.start + seconds)
@@ -93,17 +93,22 @@ class Recording:
 
 
 def _pictures(
-    container: av.container.InputContainer, stream: av.VideoStream
+    container: av.container.InputContainer, stream: av.VideoStream, hz: float
 ) -> Iterator[av.VideoFrame | None]:
-    """Yield each picture, and None at each damaged place."""
+    """Yield the pictures that had to be decoded, and None at each damaged place."""
+    holdback, timeline = Holdback(stream, hz), _Timeline(stream)
     try:
         for packet in container.demux(stream):
             if packet.is_corrupt:
                 yield None
-            try:
-                yield from stream.decode(packet)
-            except av.FFmpegError:
-                yield None
+            seconds = None if packet.pts is None else timeline.advance(float(packet.pts * packet.time_base))
+            for needed in holdback.release(packet, seconds):
+                try:
+                    for picture in stream.decode(needed):
+                        holdback.notice(picture)
+                        yield picture
+                except av.FFmpegError:
+                    yield None
     except av.FFmpegError:
         yield None
 
@@ -126,8 +131,8 @@ def _creation_time(container: av.container.InputContainer) -> float | None:
 class _Timeline:
     """Seconds since the first picture. They never fall, also where timestamps are missing or start again."""
 
-    def __init__(self, interval: float) -> None:
-        self.interval = interval
+    def __init__(self, stream: av.VideoStream) -> None:
+        self.interval = 1 / float(stream.guessed_rate or 25)
         self.seconds: float | None = None
         self._offset = 0.0
 
