@@ -93,6 +93,19 @@ def test_a_path_is_dense_while_she_moves_and_empty_while_she_stands():
     assert (times > 10).sum() == 1
 
 
+@pytest.mark.parametrize(("speed", "crops", "share"), [(0.1, 3, 0.5), (0.1, 0, 1), (0.3, 3, 1)])
+def test_only_a_steady_walking_cow_with_her_crops_is_carried(speed, crops, share):
+    tracker, detected = Tracker("lane", "t", 0.5), []
+    for time in (step / 5 for step in range(14)):
+        detected.append(not tracker.can_carry(time))
+        if detected[-1]:
+            cows = [cow(0.12 + speed * time)]
+            tracker.update(time, [cows[0][0]], picture(cows))
+        for track in tracker.tracks:
+            track.coat.shots = [shot(0, 0)] * crops
+    assert np.mean(detected[4:12]) == share
+
+
 def test_only_the_region_is_tracked():
     region = [(0.3, 0), (0.7, 0), (0.7, 0.6), (0.3, 0.6)]
     (track,) = follow(lambda time: [cow(0.2 * time), cow(0.2 * time, y=0.45)], 5, region=region)

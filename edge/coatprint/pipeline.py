@@ -64,6 +64,7 @@ class Pipeline:
 
     def analyse(self, frames: Sequence[Frame]) -> None:
         """Take at most one frame from each camera. They share each model's batch."""
+        frames = [frame for frame in frames if not self._views[frame.camera].tracker.can_carry(frame.time)]
         views = [self._views[frame.camera] for frame in frames]
         pictures = [
             self._detector.scale(f.grey, f.size, v.settings.torso_length)

@@ -28,6 +28,10 @@ class Coat:
         return mean_vector(np.array([shot.vector for shot in self.shots]))
 
     @property
+    def is_wanting(self) -> bool:
+        return len(self.shots) < ENOUGH_SHOTS or bool(self.strays)
+
+    @property
     def is_doubtful(self) -> bool:
         return len(self.strays) >= 2
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from coatprint.arrays import Image
 from coatprint.frame import Frame
-from coatprint.tracking.coat import ENOUGH_SHOTS, MARGIN, MAX_SHOTS, without_margin
+from coatprint.tracking.coat import MARGIN, MAX_SHOTS, without_margin
 from coatprint.tracking.geometry import Torso, covered, in_view, resize
 from coatprint.tracking.track import Track
 
@@ -41,11 +41,11 @@ def take_crop(frame: Frame, track: Track, neighbours: Sequence[Torso], sure_scor
 def _is_due(track: Track) -> bool:
     """A name is wanted quickly, then from varied views, and after that only checked."""
     coat = track.coat
-    if len(coat.shots) < ENOUGH_SHOTS or coat.strays:
+    if coat.is_wanting:
         return True
     last = coat.shots[-1].time
     if len(coat.shots) < MAX_SHOTS:
-        return track.seen - last >= (0.55 if track.moving else 0.95)
+        return track.seen - last >= (0.35 if track.moving and len(coat.shots) < MAX_SHOTS / 2 else 0.75)
     return track.found_again > last or track.seen - last >= (0.95 if track.moving else 5)
 
 

@@ -11,6 +11,7 @@ from coatprint.tracking.geometry import Detection, Torso, turn
 
 MOVING_SPEED = 0.15  # torso lengths a second
 LONG_GAP = 0.7  # After this many seconds unseen, a cow's looks are checked again.
+STEADY_SURPRISE = 0.1  # torso lengths
 PATH_STEP = 0.15  # torso lengths between two points of a path
 HEAD_EVIDENCE_LIMIT = 12.0
 HEAD_EVIDENCE_PER_TORSO = 10.0  # Cows walk forwards, so a torso length of walking outvotes many looks.
@@ -28,6 +29,7 @@ class Track:
     thumbnail: Floats
     velocity: Floats = field(default_factory=lambda: np.zeros(2))
     head_evidence: float = 0.0  # Log odds that the heading is not reversed.
+    steady: bool = False  # She was just where she was expected.
     hits: int = 1
     sure_hits: int = 1
     travelled: float = 0.0  # Her greatest distance from where she was first seen, in torso lengths.
@@ -77,6 +79,7 @@ class Track:
             (last.heading + position_gain * turn(last.heading, found.heading)) % 360,
         )
         self.thumbnail = self.thumbnail + size_gain * (thumbnail - self.thumbnail)
+        self.steady = sure and math.hypot(*surprise) < STEADY_SURPRISE * last.length
         if elapsed > LONG_GAP:
             self.found_again = time
         self.seen, self.score = time, detection.score

@@ -19,6 +19,8 @@ CONFIRMING_HITS = 3
 BRIEF_PATIENCE = 0.7  # Not yet confirmed, or walking out of view.
 MOVING_PATIENCE = 3.0
 STANDING_PATIENCE = 10.0
+CARRY_SECONDS = 0.4
+RUNNING_SPEED = 1.2  # torso lengths a second
 UNLIKE = 0.55  # A thumbnail distance that one cow does not reach.
 WHOLE_PICTURE = ((0.0, 0.0), (1.0, 0.0), (1.0, 1.0), (0.0, 1.0))
 
@@ -43,6 +45,21 @@ class Tracker:
     def tracks(self) -> list[Track]:
         """The confirmed tracks, also those that were missed in the last frame."""
         return [track for track in self._tracks if track.sure_hits >= CONFIRMING_HITS]
+
+    def can_carry(self, time: float) -> bool:
+        """Tell whether prediction is as good as detection for this frame. That never lasts 0.4 seconds."""
+        # Fixed slots make the choice the same wherever in a recording a run begins.
+        if time < self._time or (time + 0.01) // CARRY_SECONDS != (self._time + 0.01) // CARRY_SECONDS:
+            return False
+        return all(self._is_settled(track, time) for track in self._tracks)
+
+    def _is_settled(self, track: Track, time: float) -> bool:
+        expected = track.predicted(time)
+        if track.seen < self._time:
+            return not self._watches(expected, track.aspect)  # She has walked out of view.
+        wants_crop = track.coat.is_wanting and in_view(expected, track.aspect) > 0.95
+        running = math.hypot(*track.velocity) > RUNNING_SPEED * track.torso.length
+        return track.steady and track.sure_hits >= CONFIRMING_HITS and not (wants_crop or running)
 
     def oldest_start(self, default: float) -> float:
         return min((track.start for track in self._tracks), default=default)

@@ -146,10 +146,15 @@ class _Timeline:
         return self.seconds
 
 
+_Timed = tuple[float, Frame | Recording]
+
+
 def in_time_order(recordings: Sequence[Recording]) -> Generator[list[Frame] | Recording, None, None]:
     """Yield batches with at most one frame from each camera, and each recording itself as it ends."""
     with ExitStack() as stack:
-        readers = [stack.enter_context(closing(_read_ahead(recording))) for recording in recordings]
+        readers = [stack.enter_context(closing(_timed(recording))) for recording in recordings]
+        if len(readers) > 1:  # For one file, a second thread costs a tenth more CPU time and saves little.
+            readers = [stack.enter_context(closing(_read_ahead(reader))) for reader in readers]
         batch: dict[str, Frame] = {}
         for _, item in heapq.merge(*readers, key=lambda timed: timed[0]):
             if batch and (isinstance(item, Recording) or item.camera in batch):
@@ -161,13 +166,19 @@ def in_time_order(recordings: Sequence[Recording]) -> Generator[list[Frame] | Re
                 batch[item.camera] = item
 
 
-def _read_ahead(recording: Recording) -> Generator[tuple[float, Frame | Recording], None, None]:
-    """Decode the next frame in another thread while this one is analysed."""
+def _timed(recording: Recording) -> Generator[_Timed, None, None]:
     time = recording.start
-    with closing(recording.frames()) as frames, ThreadPoolExecutor(1, recording.camera) as thread:
-        upcoming = thread.submit(next, frames, None)
-        while (frame := upcoming.result()) is not None:
-            upcoming = thread.submit(next, frames, None)
+    with closing(recording.frames()) as frames:
+        for frame in frames:
             time = frame.time
             yield time, frame
     yield time, recording
+
+
+def _read_ahead(items: Iterator[_Timed]) -> Generator[_Timed, None, None]:
+    """Decode the next frame in another thread while this one is analysed."""
+    with ThreadPoolExecutor(1) as thread:
+        upcoming = thread.submit(next, items, None)
+        while (item := upcoming.result()) is not None:
+            upcoming = thread.submit(next, items, None)
+            yield item
