@@ -162,7 +162,7 @@ def _replay(
     for recording in unfinished:
         reporter.camera_status(time.time(), recording.camera, "online")
     shown = time.monotonic()
-    with closing(in_time_order(unfinished)) as batches:
+    with closing(in_time_order(unfinished, pipeline.needs)) as batches:
         for batch in batches:
             if stopping.is_set():
                 break
@@ -184,7 +184,7 @@ def _watch(
     reported: dict[str, Health] = {}
     heard: dict[str, float] = {}
     ever_worked = False
-    with closing(LiveCameras(settings.cameras, settings.analysis_hz)) as cameras:
+    with closing(LiveCameras(settings.cameras, settings.analysis_hz, pipeline.needs)) as cameras:
         while not stopping.is_set():
             frames = cameras.take(timeout=0.25)
             ever_worked |= bool(frames)

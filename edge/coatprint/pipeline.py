@@ -62,9 +62,13 @@ class Pipeline:
             for name, camera in cameras.items()
         }
 
+    def needs(self, camera: str, time: float) -> bool:
+        """Tell whether a frame would be looked at. It only reads, so a camera's thread may ask."""
+        return not self._views[camera].tracker.can_carry(time)
+
     def analyse(self, frames: Sequence[Frame]) -> None:
         """Take at most one frame from each camera. They share each model's batch."""
-        frames = [frame for frame in frames if not self._views[frame.camera].tracker.can_carry(frame.time)]
+        frames = [frame for frame in frames if self.needs(frame.camera, frame.time)]
         views = [self._views[frame.camera] for frame in frames]
         pictures = [
             self._detector.scale(f.grey, f.size, v.settings.torso_length)

@@ -171,7 +171,7 @@ class Herd:
         changes: list[Change] = []
         for look in self._nearest_unnamed(new_vector):
             verdict = self._best(look.vector, self._store.companions(look.stay))
-            if verdict.cow == cow and verdict.confidence >= LEARN_AT:
+            if verdict.cow == cow:
                 del self._unnamed[look.id]
                 self._store.name_sighting(look.stay.id, cow)
                 changes.append(Corrected(look.stay, cow))

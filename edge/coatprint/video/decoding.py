@@ -1,6 +1,7 @@
 """What files and live streams share: decoding, and choosing the frames to analyse."""
 
 import math
+from collections.abc import Callable
 from typing import TypeAlias
 
 import av
@@ -12,6 +13,7 @@ from coatprint.arrays import Image
 from coatprint.frame import Frame
 
 Packet: TypeAlias = "av.Packet[av.VideoStream]"
+Needs = Callable[[str, float], bool]  # Whether analysis needs this camera's frame of this time.
 
 MAX_PIXELS = 8192 * 4608
 LARGE_TORSO_PIXELS = 384
@@ -19,6 +21,10 @@ MAX_HELD_PACKETS = 60
 _PLANAR = {
     f"yuv{variant}{sampling}p" for variant in ("", "j") for sampling in ("420", "444")
 }  # Their planes have one shape.
+
+
+def all_frames(_camera: str, _time: float) -> bool:
+    return True
 
 
 def prepare(stream: av.VideoStream, torso_length: float) -> None:
@@ -64,8 +70,8 @@ class Sampler:
 class Holdback:
     """Keeps packets from the decoder until a wanted frame needs them. Those before a key frame never are."""
 
-    def __init__(self, stream: av.VideoStream, hz: float) -> None:
-        self._decoder, self._sampler = stream.codec_context, Sampler(hz)
+    def __init__(self, stream: av.VideoStream, hz: float, is_needed: Callable[[float], bool]) -> None:
+        self._decoder, self._sampler, self._is_needed = stream.codec_context, Sampler(hz), is_needed
         self._held: list[Packet] = []
         self._whole_pictures = 0
 
@@ -75,7 +81,7 @@ class Holdback:
         if packet.is_keyframe and self._whole_pictures >= 2:
             self._held.clear()
         self._held.append(packet)
-        wanted = seconds is None or self._sampler.wants(seconds)
+        wanted = seconds is None or (self._sampler.wants(seconds) and self._is_needed(seconds))
         if wanted or self._decoder.has_b_frames or len(self._held) >= MAX_HELD_PACKETS:
             released, self._held = self._held, []
             return released

@@ -14,7 +14,7 @@ import av
 from coatprint.address import Address
 from coatprint.config import Camera
 from coatprint.frame import Frame
-from coatprint.video.decoding import Holdback, Packet, Sampler, prepare, to_frame
+from coatprint.video.decoding import Holdback, Needs, Packet, Sampler, all_frames, prepare, to_frame
 
 log = logging.getLogger(__name__)
 
@@ -60,14 +60,14 @@ class StreamClock:
 
 
 class LiveCameras:
-    def __init__(self, cameras: Mapping[str, Camera], hz: float) -> None:
+    def __init__(self, cameras: Mapping[str, Camera], hz: float, needs: Needs = all_frames) -> None:
         addresses = {
             name: (camera.sign(camera.source), camera)
             for name, camera in cameras.items()
             if isinstance(camera.source, Address)
         }
         self.health = {name: Health("connecting") for name in addresses}
-        self._hz = hz
+        self._hz, self._needs = hz, needs
         self._newest: dict[str, Frame] = {}
         self._arrived = threading.Condition()
         self._stopping = threading.Event()
@@ -113,12 +113,16 @@ class LiveCameras:
 
     def _read(self, name: str, address: Address, camera: Camera) -> str:
         """Read one connection to its end, and return why it ended."""
+
+        def is_needed(captured: float) -> bool:
+            return self._needs(name, _wall_time(captured))
+
         with av.open(address.url_with_login(), options=_options(camera), timeout=TIMEOUTS) as container:
             if not container.streams.video or container.streams.video[0].codec_context is None:
                 return f"{address} sends no video. Check the stream's path; trying again."
             stream = container.streams.video[0]
             prepare(stream, camera.torso_length[0])
-            clock, sampler, holdback = StreamClock(), Sampler(self._hz), Holdback(stream, self._hz)
+            clock, sampler, holdback = StreamClock(), Sampler(self._hz), Holdback(stream, self._hz, is_needed)
             behind_since: float | None = None
             needs_key_frame, pictured = False, time.monotonic()
             for packet in container.demux(stream):
@@ -138,14 +142,14 @@ class LiveCameras:
                     continue
                 if needs_key_frame:
                     stream.codec_context.flush_buffers()
-                    needs_key_frame, holdback = False, Holdback(stream, self._hz)
+                    needs_key_frame, holdback = False, Holdback(stream, self._hz, is_needed)
                 needed = holdback.release(packet, None if stamp is None else clock.captured(stamp))
                 for picture in (picture for each in needed for picture in _decode(stream, each)):
                     holdback.notice(picture)
                     pictured = now
                     captured = now if picture.time is None else min(now, clock.captured(picture.time))
                     if behind_since is None and sampler.wants(captured):
-                        self._offer(to_frame(picture, name, captured + time.time() - time.monotonic()))
+                        self._offer(to_frame(picture, name, _wall_time(captured)))
         return f"{address} closed the stream. Trying again."
 
     def _offer(self, frame: Frame) -> None:
@@ -153,6 +157,10 @@ class LiveCameras:
         with self._arrived:
             self._newest[frame.camera] = frame
             self._arrived.notify()
+
+
+def _wall_time(monotonic: float) -> float:
+    return monotonic + time.time() - time.monotonic()
 
 
 def _options(camera: Camera) -> dict[str, str]:

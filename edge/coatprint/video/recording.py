@@ -14,7 +14,7 @@ import av
 from coatprint.errors import CoatprintError
 from coatprint.frame import Frame
 from coatprint.times import format_time, is_plausible, parse_time
-from coatprint.video.decoding import Holdback, Sampler, prepare, to_frame
+from coatprint.video.decoding import Holdback, Needs, Sampler, all_frames, prepare, to_frame
 
 log = logging.getLogger(__name__)
 
@@ -69,14 +69,15 @@ class Recording:
             raise not_video
         return container
 
-    def frames(self) -> Generator[Frame, None, None]:
+    def frames(self, needs: Needs = all_frames) -> Generator[Frame, None, None]:
         """Yield the frames to analyse. Damage costs only the pictures that it touches."""
         sampler, damaged = Sampler(self._hz), False
         with self._open() as container:
             stream = container.streams.video[0]
             prepare(stream, self._torso_length)
             timeline = _Timeline(stream)
-            for picture in _pictures(container, stream, self._hz):
+            holdback = Holdback(stream, self._hz, lambda seconds: needs(self.camera, self.start + seconds))
+            for picture in _pictures(container, stream, holdback):
                 damaged |= picture is None or picture.is_corrupt
                 if picture is not None and sampler.wants(seconds := timeline.advance(picture.time)):
                     yield to_frame(picture, self.camera, self.start + seconds)
@@ -93,10 +94,10 @@ class Recording:
 
 
 def _pictures(
-    container: av.container.InputContainer, stream: av.VideoStream, hz: float
+    container: av.container.InputContainer, stream: av.VideoStream, holdback: Holdback
 ) -> Iterator[av.VideoFrame | None]:
     """Yield the pictures that had to be decoded, and None at each damaged place."""
-    holdback, timeline = Holdback(stream, hz), _Timeline(stream)
+    timeline = _Timeline(stream)
     try:
         for packet in container.demux(stream):
             if packet.is_corrupt:
@@ -149,11 +150,18 @@ class _Timeline:
 _Timed = tuple[float, Frame | Recording]
 
 
-def in_time_order(recordings: Sequence[Recording]) -> Generator[list[Frame] | Recording, None, None]:
+def in_time_order(
+    recordings: Sequence[Recording], needs: Needs = all_frames
+) -> Generator[list[Frame] | Recording, None, None]:
     """Yield batches with at most one frame from each camera, and each recording itself as it ends."""
     with ExitStack() as stack:
-        readers = [stack.enter_context(closing(_timed(recording))) for recording in recordings]
-        if len(readers) > 1:  # For one file, a second thread costs a tenth more CPU time and saves little.
+        # One file needs no thread, which would cost a tenth more CPU time. Several are read ahead of
+        # analysis, so they cannot ask it what it needs and still give the same result every time.
+        alone = len(recordings) == 1
+        readers = [
+            stack.enter_context(closing(_timed(each, needs if alone else all_frames))) for each in recordings
+        ]
+        if not alone:
             readers = [stack.enter_context(closing(_read_ahead(reader))) for reader in readers]
         batch: dict[str, Frame] = {}
         for _, item in heapq.merge(*readers, key=lambda timed: timed[0]):
@@ -162,13 +170,15 @@ def in_time_order(recordings: Sequence[Recording]) -> Generator[list[Frame] | Re
                 batch = {}
             if isinstance(item, Recording):
                 yield item
+            elif alone:
+                yield [item]
             else:
                 batch[item.camera] = item
 
 
-def _timed(recording: Recording) -> Generator[_Timed, None, None]:
+def _timed(recording: Recording, needs: Needs) -> Generator[_Timed, None, None]:
     time = recording.start
-    with closing(recording.frames()) as frames:
+    with closing(recording.frames(needs)) as frames:
         for frame in frames:
             time = frame.time
             yield time, frame
