@@ -54,7 +54,7 @@ def test_from_a_wheel_the_demo_names_the_same_cows_again(tmp_path, repository):
 
 
 def test_from_a_git_url_a_recording_runs(tmp_path, repository, first_day):
-    folder = install(tmp_path, f"coatprint[cpu] @ git+{repository.as_uri()}")
+    folder = install(tmp_path, f"coatprint[cpu] @ git+file://localhost{repository}")
     coatprint(
         "run", "--camera", f"lane={first_day.path}", "--events", "events.jsonl", folder=folder, cwd=tmp_path
     )

@@ -89,9 +89,9 @@ def test_live_identities_are_timely_true_and_end(two_days, second_day):
             for time, event in zip(times[1:-1], live[1:-1], strict=True)
         } == {second_day.cow_of(sightings[track])}
         if sightings[track]["status"] == "known":
-            assert (
-                next(time for time, event in zip(times, live, strict=True) if event["cow"]) - times[0] < 2.5
-            )
+            timed = list(zip(times, live, strict=True))
+            whole = next(time for time, event in timed if 0.15 < event["torso"][0] < 0.85)
+            assert next(time for time, event in timed if event["cow"]) - whole < 1.5
 
 
 def test_the_same_recording_counts_once_even_as_a_copy(tmp_path, first_day):

@@ -45,7 +45,9 @@ def test_detect_finds_each_torso_though_the_hint_is_a_third_off(tmp_path, herd, 
     for true in whole:
         nearest = min(found, key=lambda each: np.hypot(each[0] - true[0], each[1] - true[1]))
         assert nearest[:4] == pytest.approx(true[:4], abs=0.2 * true[2])
-        assert abs(turn(nearest[4], true[4])) < 20
+        assert abs(turn(2 * nearest[4], 2 * true[4])) < 40
+        # In a steep view one picture can mistake head for tail. On video, her walking settles it.
+        assert lane.tilt or abs(turn(nearest[4], true[4])) < 20
 
 
 def test_an_empty_or_tiny_picture_has_no_torsos(tmp_path):

@@ -72,6 +72,10 @@ def test_weak_detections_continue_a_track_and_never_start_one():
     assert track.seen == pytest.approx(5.8)
 
 
+def test_something_that_hovers_around_the_sure_score_is_no_cow():
+    assert not follow(lambda time: [cow(0.1 + 0.1 * time, score=0.58 if time % 1 < 0.5 else 0.4)], 8)
+
+
 def test_a_flicker_is_no_cow():
     assert not follow(lambda time: [cow(0.5)] if time % 2 < 0.3 else [], 20)
 

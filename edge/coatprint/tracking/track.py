@@ -9,6 +9,8 @@ from coatprint.arrays import Floats
 from coatprint.tracking.coat import Coat
 from coatprint.tracking.geometry import Detection, Torso, turn
 
+CONFIRMING_HITS = 3
+CONFIRMING_CONVICTION = 0.5  # A person may scrape past the sure score in a few frames, but not by this much.
 MOVING_SPEED = 0.15  # torso lengths a second
 LONG_GAP = 0.7  # After this many seconds unseen, a cow's looks are checked again.
 STEADY_SURPRISE = 0.1  # torso lengths
@@ -31,7 +33,8 @@ class Track:
     head_evidence: float = 0.0  # Log odds that the heading is not reversed.
     steady: bool = False  # She was just where she was expected.
     hits: int = 1
-    sure_hits: int = 1
+    conviction: float = 0.0  # By how much her scores have beaten the sure score, added up.
+    confirmed: bool = False
     travelled: float = 0.0  # Her greatest distance from where she was first seen, in torso lengths.
     found_again: float = -math.inf  # When she last came back from a long gap.
     coat: Coat = field(default_factory=Coat)
@@ -57,7 +60,7 @@ class Track:
     def faces_same_way(self, torso: Torso) -> bool:
         return abs(turn(self.torso.heading, torso.heading)) <= 90
 
-    def follow(self, time: float, detection: Detection, thumbnail: Floats, sure: bool) -> None:
+    def follow(self, time: float, detection: Detection, thumbnail: Floats, sure_score: float) -> None:
         found, last, elapsed = detection.torso, self.torso, time - self.seen
         look = 0.5 * head_log_odds(detection)
         if not self.faces_same_way(found):
@@ -79,12 +82,14 @@ class Track:
             (last.heading + position_gain * turn(last.heading, found.heading)) % 360,
         )
         self.thumbnail = self.thumbnail + size_gain * (thumbnail - self.thumbnail)
-        self.steady = sure and math.hypot(*surprise) < STEADY_SURPRISE * last.length
+        margin = detection.score - sure_score
+        self.steady = margin >= 0 and math.hypot(*surprise) < STEADY_SURPRISE * last.length
         if elapsed > LONG_GAP:
             self.found_again = time
         self.seen, self.score = time, detection.score
         self.hits += 1
-        self.sure_hits += sure
+        self.conviction += margin
+        self.confirmed |= self.hits >= CONFIRMING_HITS and self.conviction >= CONFIRMING_CONVICTION
         self.travelled = max(self.travelled, self.torso.distance(self._origin) / self.torso.length)
 
         walked = float(np.dot((x - last.x, y - last.y), last.direction())) / last.length

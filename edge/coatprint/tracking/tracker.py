@@ -14,7 +14,6 @@ from coatprint.tracking.coat import Coat
 from coatprint.tracking.geometry import Detection, Torso, covered, cut_out, in_view, inside, turn
 from coatprint.tracking.track import LONG_GAP, Track, head_log_odds
 
-CONFIRMING_HITS = 3
 # Seconds that a track outlives its last detection.
 BRIEF_PATIENCE = 0.7  # Not yet confirmed, or walking out of view.
 MOVING_PATIENCE = 3.0
@@ -44,7 +43,7 @@ class Tracker:
     @property
     def tracks(self) -> list[Track]:
         """The confirmed tracks, also those that were missed in the last frame."""
-        return [track for track in self._tracks if track.sure_hits >= CONFIRMING_HITS]
+        return [track for track in self._tracks if track.confirmed]
 
     def can_carry(self, time: float) -> bool:
         """Tell whether prediction is as good as detection for this frame. That never lasts 0.4 seconds."""
@@ -59,7 +58,7 @@ class Tracker:
             return not self._watches(expected, track.aspect)  # She has walked out of view.
         wants_crop = track.coat.is_wanting and in_view(expected, track.aspect) > 0.95
         running = math.hypot(*track.velocity) > RUNNING_SPEED * track.torso.length
-        return track.steady and track.sure_hits >= CONFIRMING_HITS and not (wants_crop or running)
+        return track.steady and track.confirmed and not (wants_crop or running)
 
     def oldest_start(self, default: float) -> float:
         return min((track.start for track in self._tracks), default=default)
@@ -97,9 +96,7 @@ class Tracker:
         for _, track, index in sorted(pairs, key=lambda pair: pair[0]):
             if index in free and track.seen < time:
                 free.remove(index)
-                track.follow(
-                    time, watched[index], thumbnails[index], watched[index].score >= self._sure_score
-                )
+                track.follow(time, watched[index], thumbnails[index], self._sure_score)
 
         for index in sorted(free):
             found = watched[index]
@@ -115,6 +112,7 @@ class Tracker:
                     found.score,
                     thumbnails[index],
                 )
+                track.conviction = found.score - self._sure_score
                 track.head_evidence = 0.5 * head_log_odds(found)
                 self._tracks.append(track)
         return ended + self._drop([track for track in self._tracks if self._is_gone(track, time)])
@@ -143,14 +141,14 @@ class Tracker:
         return inside(self._region, torso.x, torso.y / aspect)
 
     def _patience(self, track: Track, time: float) -> float:
-        if track.sure_hits < CONFIRMING_HITS:
+        if not track.confirmed:
             return BRIEF_PATIENCE
         if not track.moving:
             return STANDING_PATIENCE
         return MOVING_PATIENCE if self._watches(track.predicted(time), track.aspect) else BRIEF_PATIENCE
 
     def _is_gone(self, track: Track, time: float) -> bool:
-        mostly_weak = track.sure_hits < CONFIRMING_HITS and time - track.start > MOVING_PATIENCE
+        mostly_weak = not track.confirmed and time - track.start > MOVING_PATIENCE
         return mostly_weak or time - track.seen > self._patience(track, time)
 
     def _cost(self, track: Track, time: float, detection: Detection, thumbnail: Floats) -> float | None:
@@ -180,7 +178,7 @@ class Tracker:
             return None
         halted = (1 - progress) * min(1, math.hypot(*stride) / last.length)
         reversal = 0 if same_way else detection.head_certainty - 0.5
-        doubt = (detection.score < self._sure_score) + (track.sure_hits < CONFIRMING_HITS) + min(elapsed, 1)
+        doubt = (detection.score < self._sure_score) + (not track.confirmed) + min(elapsed, 1)
         return float(miss + halted + unlike + reversal + 0.5 * (twist + growth + doubt))
 
 
