@@ -12,6 +12,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo
 
 from coatprint.address import Address
+from coatprint.choices import Decoding, Device
 from coatprint.errors import CoatprintError
 from coatprint.schema import Strict, explain
 
@@ -42,6 +43,13 @@ def far_and_near(value: Any) -> tuple[float, float]:
     if len(pair) != 2 or not all(type(each) in (int, float) and low <= each <= high for each in pair):
         raise ValueError(f"give a share of the picture's width from {low} to {high}, or a pair [far, near]")
     return min(pair), max(pair)
+
+
+def torso_length_flag(value: float | list[float] | None) -> tuple[float, float]:
+    try:
+        return far_and_near(DEFAULT_TORSO_LENGTH if value is None else value)
+    except ValueError as error:
+        raise CoatprintError(f"--torso-length: {error}.") from None
 
 
 def _polygon(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -121,6 +129,9 @@ class Settings(Strict):
     box: Name | None = None
     state: Location = Field(default_factory=lambda: _home("XDG_STATE_HOME", ".local/state"))
     models: Location | None = None
+    device: Device = "auto"
+    decoder: Decoding = "auto"
+    engines: Location = Field(default_factory=lambda: _home("XDG_CACHE_HOME", ".cache") / "engines")
     events: Location | None = None
     analysis_hz: float = Field(default=5, ge=2, le=30)
     crop_megabytes: float = Field(default=2000, ge=1)
@@ -144,14 +155,7 @@ def load_settings(
 ) -> Settings:
     """Read the file, or the one in the usual place, and lay the flags that are not None over it."""
     file = file or find_settings_file()
-    try:
-        stored = tomllib.loads(_read_text(file)) if file else {}
-    except tomllib.TOMLDecodeError as error:
-        raise CoatprintError(
-            f"{file} is not valid TOML: {error}. Look for missing or curly quotes and odd spaces."
-        ) from None
-    except RecursionError:
-        raise CoatprintError(f"{file} is nested too deeply to be a settings file.") from None
+    stored = read_toml(file) if file else {}
     # A flag's path is relative to the working folder, so it is made absolute before the two meet.
     flags = {key: value.absolute() if isinstance(value, Path) else value for key, value in flags.items()}
     torso_length = flags.pop("torso_length", None)
@@ -186,6 +190,17 @@ def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise CoatprintError(f"The setting '{key}' must be a table, such as [cameras.lane] or [broker].")
     return table
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(_read_text(file))
+    except tomllib.TOMLDecodeError as error:
+        raise CoatprintError(
+            f"{file} is not valid TOML: {error}. Look for missing or curly quotes and odd spaces."
+        ) from None
+    except RecursionError:
+        raise CoatprintError(f"{file} is nested too deeply to be a settings file.") from None
 
 
 def _read_text(path: Path) -> str:

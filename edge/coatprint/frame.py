@@ -1,6 +1,7 @@
-"""A decoded picture, kept in the decoder's own planes so that only small parts are ever converted."""
+"""Pictures from video and from files, which give themselves at any size."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import cv2
 import numpy as np
@@ -19,6 +20,8 @@ _FULL_COLOUR = np.dstack([_FULL_LUMA, _stretch(15.5, 239.5), _stretch(15.5, 239.
 
 @dataclass(frozen=True)
 class Frame:
+    """It stays in the decoder's own planes, so that only small parts are ever converted."""
+
     camera: str
     time: float  # of capture
     luma: Image
@@ -38,8 +41,36 @@ class Frame:
         small = resize(self.luma, size)
         return small if self.full_range else cv2.LUT(small, _FULL_LUMA)
 
+    def bgr(self, size: Size) -> Image:
+        return self._to_bgr(*(resize(plane, size) for plane in (self.luma, *self.chroma)))
+
     def colour(self, torso: Torso, size: Size) -> Image:
         """Return a head-right BGR crop."""
         blue, red = (cut_out(plane, torso, size, fill=128) for plane in self.chroma)
-        crop = cv2.merge([cut_out(self.luma, torso, size), red, blue])
-        return cv2.cvtColor(crop if self.full_range else cv2.LUT(crop, _FULL_COLOUR), cv2.COLOR_YCrCb2BGR)
+        return self._to_bgr(cut_out(self.luma, torso, size), blue, red)
+
+    def _to_bgr(self, luma: Image, blue: Image, red: Image) -> Image:
+        image = cv2.merge([luma, red, blue])
+        return cv2.cvtColor(image if self.full_range else cv2.LUT(image, _FULL_COLOUR), cv2.COLOR_YCrCb2BGR)
+
+
+@dataclass(frozen=True)
+class Still:
+    image: Image  # BGR
+
+    @property
+    def size(self) -> Size:
+        return self.image.shape[1], self.image.shape[0]
+
+    def grey(self, size: Size) -> Image:
+        return resize(as_grey(self.image), size)
+
+    def bgr(self, size: Size) -> Image:
+        return resize(self.image, size)
+
+
+Picture: TypeAlias = Frame | Still
+
+
+def as_grey(image: Image) -> Image:
+    return cv2.cvtColor(image, cv2.COLOR_BGR2GRAY) if image.ndim == 3 else image

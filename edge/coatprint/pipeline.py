@@ -6,16 +6,17 @@ import sqlite3
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from coatprint.arrays import Image
 from coatprint.bookmark import Bookmark
 from coatprint.config import Camera
-from coatprint.frame import Frame
+from coatprint.frame import Frame, as_grey
 from coatprint.herd.herd import Herd
 from coatprint.herd.store import PART_SECONDS, Stay
 from coatprint.herd.verdicts import UNKNOWN, Sighted, Verdict, Visit
-from coatprint.inference.detector import Detector
-from coatprint.inference.embedder import Embedder
 from coatprint.messaging.events import new_id
 from coatprint.messaging.reporter import Reporter
+from coatprint.models.loading import Models
+from coatprint.stopwatch import Stopwatch
 from coatprint.tracking.coat import Shot, without_margin
 from coatprint.tracking.crops import take_crop
 from coatprint.tracking.track import Track
@@ -44,19 +45,18 @@ class Pipeline:
         self,
         cameras: Mapping[str, Camera],
         bookmarks: Mapping[str, Bookmark],
-        detector: Detector,
-        embedder: Embedder,
+        models: Models,
         herd: Herd,
         reporter: Reporter,
         database: sqlite3.Connection,
     ) -> None:
-        self._detector, self._embedder, self._herd = detector, embedder, herd
+        self.models, self._herd, self.stopwatch = models, herd, Stopwatch()
         self._reporter, self._database = reporter, database
         run = secrets.token_hex(5)  # Makes track ids unique across restarts.
         self._views = {
             name: _View(
                 camera,
-                Tracker(name, f"{name}-{run}", detector.spec.sure_score, camera.region),
+                Tracker(name, f"{name}-{run}", models.detector.spec.sure_score, camera.region),
                 bookmarks.get(name),
             )
             for name, camera in cameras.items()
@@ -66,38 +66,51 @@ class Pipeline:
         """Tell whether a frame would be looked at. It only reads, so a camera's thread may ask."""
         return not self._views[camera].tracker.can_carry(time)
 
+    def use(self, models: Models) -> None:
+        """Switch models between two frames. The stored vectors must be the new embedder's already."""
+        is_another = models.embedder.identity != self.models.embedder.identity
+        self.models = models
+        self._herd.load(models.calibration, models.embedder.strangers)
+        for view in self._views.values():
+            view.tracker.sure_score = models.detector.spec.sure_score
+            for track in view.tracker.tracks if is_another else ():
+                track.coat.recompute(models.embedder)
+
     def analyse(self, frames: Sequence[Frame]) -> None:
         """Take at most one frame from each camera. They share each model's batch."""
         frames = [frame for frame in frames if self.needs(frame.camera, frame.time)]
         views = [self._views[frame.camera] for frame in frames]
-        pictures = [
-            self._detector.scale(f.grey, f.size, v.settings.torso_length)
-            for f, v in zip(frames, views, strict=True)
-        ]
-        crops = []
-        for frame, view, scales, found in zip(frames, views, pictures, self._detector(pictures), strict=True):
-            view.time, view.ended = frame.time, view.tracker.update(frame.time, found, scales[0])
-            for track in view.tracker.tracks:
-                crop = take_crop(
-                    frame, track, view.tracker.neighbours(track, frame.time), self._detector.spec.sure_score
-                )
-                if crop is not None:
-                    crops.append((view, track, crop))
-
-        vectors = self._embedder(without_margin(crop) for *_, crop in crops)
-        for (view, track, crop), vector in zip(crops, vectors, strict=True):
-            track.coat.add(Shot(view.time, crop, vector), self._embedder.spec.calibration.same_track)
-            if track.coat.has_changed:
-                view.tracker.split(track)
-                view.ended.append(track)
-
-        for view in views:
-            self._conclude(view)
-            if not view.is_repeating:
-                tracks = view.tracker.tracks
-                self._reporter.identities(
-                    view.time, tracks, self._herd.name([_visit(track) for track in tracks])
-                )
+        detector, timed = self.models.detector, self.stopwatch
+        with timed("scale", len(frames)):
+            pictures = [
+                detector.scale(f, v.settings.torso_length) for f, v in zip(frames, views, strict=True)
+            ]
+        with timed("detect", len(frames)):
+            detections = detector(pictures)
+        with timed("track", len(frames)):
+            for frame, view, scales, found in zip(frames, views, pictures, detections, strict=True):
+                view.time, view.ended = frame.time, view.tracker.update(frame.time, found, as_grey(scales[0]))
+        with timed("crop", len(frames)):
+            crops = [
+                (view, track, crop)
+                for frame, view in zip(frames, views, strict=True)
+                for track in view.tracker.tracks
+                if (crop := _crop(frame, view.tracker, track)) is not None
+            ]
+        with timed("embed", len(crops)):
+            vectors = self.models.embedder(without_margin(crop) for *_, crop in crops)
+        with timed("name", len(frames)):
+            for (view, track, crop), vector in zip(crops, vectors, strict=True):
+                track.coat.add(Shot(view.time, crop, vector), self.models.calibration.same_track)
+                if track.coat.has_changed:
+                    view.tracker.split(track)
+                    view.ended.append(track)
+            for view in views:
+                self._conclude(view)
+                if not view.is_repeating:
+                    tracks = view.tracker.tracks
+                    verdicts = self._herd.name([_visit(track) for track in tracks])
+                    self._reporter.identities(view.time, tracks, verdicts)
 
     def end_tracks(self, camera: str) -> None:
         """Record the cows in view of a camera that has stopped, or of a recording that is over."""
@@ -139,6 +152,10 @@ class Pipeline:
             self._reporter.record(view.time, track, final, changes)
             verdicts[track] = next(change.verdict for change in changes if isinstance(change, Sighted))
         return verdicts
+
+
+def _crop(frame: Frame, tracker: Tracker, track: Track) -> Image | None:
+    return take_crop(frame, track, tracker.neighbours(track, frame.time), tracker.sure_score)
 
 
 def _visit(track: Track, sighting: str = "") -> Visit:

@@ -39,7 +39,17 @@ MIGRATIONS = (
     CREATE TABLE crops (look INTEGER NOT NULL REFERENCES looks ON DELETE CASCADE, jpeg BLOB NOT NULL);
     CREATE INDEX crops_by_look ON crops (look);
     """,
+    """
+    CREATE TABLE installs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, source TEXT NOT NULL,
+        detector TEXT, embedder TEXT, calibration TEXT, rolled_back INTEGER NOT NULL DEFAULT 0
+    );
+    """,
 )
+
+
+class InUse(CoatprintError):
+    """Another process holds the folder's lock."""
 
 
 @contextmanager
@@ -49,9 +59,7 @@ def writing(folder: Path) -> Iterator[sqlite3.Connection]:
     try:
         lock = filelock.FileLock(folder / "lock").acquire(blocking=False)
     except filelock.Timeout:
-        raise CoatprintError(
-            f"Another coatprint is using {folder}. Stop it, or give another --state."
-        ) from None
+        raise InUse(f"Another coatprint is using {folder}. Stop it, or give another --state.") from None
     with lock, _explaining(folder), closing(connect(folder)) as database:
         version = _version(database, folder)
         if version == 0:
@@ -63,7 +71,7 @@ def writing(folder: Path) -> Iterator[sqlite3.Connection]:
 
 
 @contextmanager
-def reading(folder: Path) -> Iterator[sqlite3.Connection]:
+def reading(folder: Path, may_be_new: bool = False) -> Iterator[sqlite3.Connection]:
     """Open the database without disturbing a box that is running."""
     path = folder / DATABASE
     nothing = CoatprintError(
@@ -75,7 +83,7 @@ def reading(folder: Path) -> Iterator[sqlite3.Connection]:
         _explaining(folder),
         closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database,
     ):
-        if _version(database, folder) == 0:
+        if _version(database, folder) == 0 and not may_be_new:
             raise nothing
         yield database
 
@@ -105,8 +113,12 @@ def settled_fact(database: sqlite3.Connection, name: str, proposal: str) -> str:
     return read_fact(database, name) or proposal
 
 
+def schema_version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
 def _version(database: sqlite3.Connection, folder: Path) -> int:
-    version = int(database.execute("PRAGMA user_version").fetchone()[0])
+    version = schema_version(database)
     if version > len(MIGRATIONS):
         raise CoatprintError(f"{folder} was written by a newer coatprint. Upgrade this one.")
     return version

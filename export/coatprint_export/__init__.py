@@ -1,1 +1,1 @@
-"""Compiles training runs into a verified bundle."""
+"""Compiles training runs and ONNX files into a verified bundle."""

@@ -1,77 +1,122 @@
-"""Assembles a bundle: each run's model, its reference outputs and the manifest."""
+"""Proves each candidate, and writes the bundle only once all have passed."""
 
 import hashlib
 import io
+import statistics
+import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import cv2
 import numpy as np
 
 from coatprint.arrays import Image
 from coatprint.errors import CoatprintError
 from coatprint.files import write_atomically
-from coatprint.inference.manifest import FILE_NAME, BundledFile, Manifest
-from coatprint.simulation.cow import random_cow
-from coatprint.simulation.stills import random_scene
-from coatprint_export.compiling import BATCHES, check_parity, to_onnx, torch_outputs
-from coatprint_training.architectures import load_model
-from coatprint_training.detector import model as detector
-from coatprint_training.embedder import model as embedder
-from coatprint_training.embedder.simulated import Photographer
-from coatprint_training.runs import Role, Run
+from coatprint.inference import parity
+from coatprint.inference.bundle import Bundle
+from coatprint.inference.devices import Devices
+from coatprint.inference.manifest import FILE_NAME, BundledFile, Manifest, Precision
+from coatprint.inference.onnx_runner import OnnxRunner
+from coatprint.inference.precision import to_half
+from coatprint.inference.runner import DeviceError, Runner, shape_ranges
+from coatprint_export.candidate import EXACT, Candidate
+from coatprint_export.graphs import serialised
 
-REFERENCE_EXAMPLES = 2
+REFERENCE_EXAMPLES = {"detector": 2, "embedder": 7}
+_TIMED_RUNS, _TIMED_SECONDS = 30, 1.0
+_NAMES = (
+    "detector.onnx",
+    "detector.reference.npz",
+    "embedder.onnx",
+    "embedder.reference.npz",
+    "strangers.npy",
+)
 
 
-def export_bundle(folders: Sequence[Path], out: Path) -> list[str]:
-    """Write a bundle, once every model has passed, and return a line about each."""
-    runs = {Run(folder).settings().role: Run(folder) for folder in folders}
-    if len(runs) < len(folders):
-        raise CoatprintError("A bundle holds one detector and one embedder. Name at most one run of each.")
+def check_destination(out: Path) -> None:
+    """An earlier bundle may be replaced. Anything else of the same name is the user's."""
+    if out.exists() and not out.is_dir():
+        raise CoatprintError(f"{out} is a file. Give --out a folder.")
+    try:
+        specs = Bundle.open(out).manifest.specs.values()
+        ours = {FILE_NAME, *(file.name for spec in specs for file in spec.files)}
+    except CoatprintError:
+        ours = set()
+    for name in (FILE_NAME, *_NAMES):
+        if name not in ours and (out / name).exists():
+            raise CoatprintError(
+                f"{out / name} is no part of a bundle, and could be lost. Give another --out."
+            )
+
+
+def write_bundle(candidates: Sequence[Candidate], precision: Precision | None, out: Path) -> list[str]:
+    """Return a line about each model."""
     files: dict[str, bytes] = {}
 
     def add(name: str, content: bytes) -> BundledFile:
         files[name] = content
         return BundledFile(name=name, sha256=hashlib.sha256(content).hexdigest())
 
-    specs, report = {}, []
-    for role, run in runs.items():
-        model, examples, metrics = load_model(run), _examples(role), run.metrics()
-        compiled = to_onnx(model, role, examples)
-        difference = check_parity(model, compiled, role, examples)
-        inputs, reference = examples[:REFERENCE_EXAMPLES], io.BytesIO()
-        np.savez_compressed(reference, inputs=inputs, outputs=torch_outputs(model, inputs))
-        spec: dict[str, Any] = {
-            "model": add(f"{role}.onnx", compiled),
-            "reference": add(f"{role}.reference.npz", reference.getvalue()),
-            **metrics.pop("thresholds"),
-            "provenance": {"settings": run.settings().model_dump(), "metrics": metrics},
-        }
-        if role == "detector":
-            spec |= {"torso_pixels": detector.TORSO_PIXELS, "size_multiple": detector.SIZE_MULTIPLE}
-        else:
-            width, height = embedder.CROP_SIZE
-            strangers = add("strangers.npy", run.strangers.read_bytes())
-            spec |= {
-                "width": width,
-                "height": height,
-                "dimensions": embedder.DIMENSIONS,
-                "strangers": strangers,
-            }
-        specs[role] = spec
-        report.append(f"{role}: {len(compiled) / 1e6:.1f} MB, within {difference:.1e} of PyTorch")
+    specs = {}
+    for candidate in candidates:
+        role, fields = candidate.role, dict(candidate.fields)
+        fields["precision"] = precision or fields.get("precision")
+        if fields["precision"] == "fp16":
+            to_half(candidate.graph)
+        inputs, outputs = (each[: REFERENCE_EXAMPLES[role]] for each in candidate.examples[0])
+        np.savez_compressed(reference := io.BytesIO(), inputs=inputs, outputs=outputs)
+        fields["model"] = add(f"{role}.onnx", serialised(candidate.graph))
+        fields["reference"] = add(f"{role}.reference.npz", reference.getvalue())
+        if candidate.strangers:
+            fields["strangers"] = add("strangers.npy", candidate.strangers)
+        specs[role] = fields
+    manifest = Manifest.model_validate(specs)
+    report = [_prove(candidate, manifest, files[f"{candidate.role}.onnx"]) for candidate in candidates]
 
-    manifest = Manifest.model_validate(specs).model_dump_json(indent=1, exclude_none=True)
-    for name, content in (files | {FILE_NAME: f"{manifest}\n".encode()}).items():
+    files[FILE_NAME] = f"{manifest.model_dump_json(indent=1, exclude_none=True)}\n".encode()
+    for name, content in files.items():
         write_atomically(out / name, content)
+    for name in set(_NAMES).difference(files):
+        (out / name).unlink(missing_ok=True)
     return report
 
 
-def _examples(role: Role) -> Image:
-    rng, count = np.random.default_rng(0), max(BATCHES)
-    if role == "embedder":
-        return Photographer(rng).crops([random_cow(rng) for _ in range(count)], 1)[:, 0]
-    scenes = (random_scene(rng, (160, 288), detector.TORSO_PIXELS)[0] for _ in range(count))
-    return np.stack([cv2.cvtColor(scene, cv2.COLOR_BGR2GRAY) for scene in scenes])[..., None]
+def _prove(candidate: Candidate, manifest: Manifest, content: bytes) -> str:
+    role, spec = candidate.role, manifest.specs[candidate.role]
+    precision = (spec.precision or "fp32").upper()
+    limit = 1 if "fp16" in (spec.precision, candidate.fields.get("precision")) else EXACT
+    try:
+        runner = OnnxRunner("CPU", content, shape_ranges(spec))
+        run = runner if spec.batch else runner.run_batch
+        results = [parity.check(role, run, *examples, limit=limit) for examples in candidate.examples]
+    except DeviceError as error:
+        remedy = "Try --precision fp32." if spec.precision == "fp16" else "Check that it is in eval mode."
+        raise CoatprintError(
+            f"The {precision} {role} differs from {candidate.origin} ({error}), "
+            f"so nothing was written. {remedy}"
+        ) from None
+    worst = max(results, key=lambda each: each.strain)
+    return (
+        f"{role}: {precision}, {len(content) / 1e6:.1f} MB. Parity with {candidate.origin} "
+        f"at batches 1, 2 and 7: {worst.words}. Latency: {_latency(runner, candidate.examples[0][0])}."
+    )
+
+
+def build_engines(bundle: Bundle, engines: Path) -> list[str]:
+    """Put each model's engine where the box will find it, and return a line about each."""
+    report = []
+    for role, spec in bundle.manifest.specs.items():
+        runner, (inputs, outputs) = Devices("tensorrt", engines).load(bundle, spec), bundle.reference(spec)
+        words = parity.check(role, runner, inputs, outputs).words
+        report.append(f"{role}: engine in {engines}. Parity: {words}. Latency: {_latency(runner, inputs)}.")
+    return report
+
+
+def _latency(runner: Runner, inputs: Image) -> str:
+    seconds: list[float] = []
+    while len(seconds) < 3 or (len(seconds) < _TIMED_RUNS and sum(seconds) < _TIMED_SECONDS):
+        started = time.perf_counter()
+        runner(inputs[:1])
+        seconds.append(time.perf_counter() - started)
+    _, height, width, _ = inputs.shape
+    return f"{1000 * statistics.median(seconds):.2f} ms for one {width}x{height} on {runner.name}"

@@ -8,16 +8,31 @@ from coatprint.cli.command import Parser, execute
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = Parser(prog="coatprint-export", description="Compile training runs into a verified ONNX bundle.")
+    parser = Parser(prog="coatprint-export", description="Compile models into a verified ONNX bundle.")
     parser.add_argument(
-        "runs", metavar="RUN", type=Path, nargs="+", help="a detector's run, an embedder's, or both"
+        "runs",
+        metavar="RUN",
+        type=Path,
+        nargs="*",
+        help="a training run or a bundle (default: the bundle at --out, or else the starter)",
     )
+    for role in ("embedder", "detector"):
+        parser.add_argument(f"--{role}", metavar="FILE.onnx", type=Path, help=f"{role} trained elsewhere")
+    parser.add_argument("--spec", metavar="SPEC.toml", type=Path, help="how those are fed and read")
     parser.add_argument("--out", metavar="BUNDLE", type=Path, required=True, help="the folder to write")
+    parser.add_argument("--tensorrt", action="store_true", help="also build engines for this machine's GPU")
+    parser.add_argument(
+        "--precision",
+        choices=("fp32", "fp16"),
+        type=str.lower,
+        help="default: an FP32 file, which a GPU runs in FP16 if that computes the same",
+    )
     return execute(parser, arguments, _export)
 
 
 def _export(options: argparse.Namespace) -> None:
-    from coatprint_export.bundle import export_bundle
+    from coatprint_export.exporting import export  # Slow to import, and `--help` does without.
 
-    for line in export_bundle(options.runs, options.out):
-        print(line)
+    files = {role: path for role in ("detector", "embedder") if (path := getattr(options, role))}
+    for line in export(options.runs, files, options.spec, options.out, options.precision, options.tensorrt):
+        print(line, flush=True)

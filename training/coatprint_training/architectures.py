@@ -1,18 +1,19 @@
 """Builds the network that a run's settings name."""
 
-from torch import nn
-
 from coatprint.errors import CoatprintError
 from coatprint_training.detector.model import TorsoDetector
 from coatprint_training.embedder.model import CoatEmbedder
 from coatprint_training.runs import Run, Settings
 
+# Each takes bytes, gives the tensor of its role, and has `manifest_fields`. Export needs no more.
+Network = TorsoDetector | CoatEmbedder
 
-def new_model(settings: Settings, pretrained: bool) -> nn.Module:
+
+def new_model(settings: Settings, pretrained: bool) -> Network:
     return (TorsoDetector if settings.role == "detector" else CoatEmbedder)(settings.backbone, pretrained)
 
 
-def load_model(run: Run) -> nn.Module:
+def load_model(run: Run) -> Network:
     model = new_model(run.settings(), pretrained=False)
     try:
         model.load_state_dict(run.weights(), strict=True)

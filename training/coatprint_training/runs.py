@@ -13,9 +13,8 @@ from safetensors.torch import load_file, save
 
 from coatprint.errors import CoatprintError
 from coatprint.files import write_atomically
+from coatprint.inference.manifest import Role
 from coatprint.schema import Strict, explain
-
-Role = Literal["detector", "embedder"]
 
 
 class Settings(Strict):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from coatprint.errors import CoatprintError
+from coatprint.inference.manifest import Role
 from coatprint_training.architectures import new_model
 from coatprint_training.data.stream import stream
 from coatprint_training.detector import evaluation as detector_evaluation
@@ -15,7 +16,7 @@ from coatprint_training.detector.loss import detection_loss
 from coatprint_training.embedder import evaluation as embedder_evaluation
 from coatprint_training.embedder import simulated as crops
 from coatprint_training.embedder.loss import embedding_loss
-from coatprint_training.runs import Role, Run, Settings
+from coatprint_training.runs import Run, Settings
 from coatprint_training.trainer import Batch, fit
 
 RECIPES = (

@@ -40,7 +40,8 @@ def execute(
     handler = logging.StreamHandler()
     handler.setFormatter(_Redacting(f"{parser.prog}: %(message)s"))
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
-    logging.getLogger("coatprint").setLevel(logging.INFO)
+    for package in ("coatprint", "coatprint_export"):
+        logging.getLogger(package).setLevel(logging.INFO)
     try:
         action(options)
         sys.stdout.flush()

@@ -1,36 +1,27 @@
 """`coatprint detect`."""
 
 import argparse
-import functools
 import json
-
-import cv2
+import logging
 
 from coatprint.cli.pictures import read_picture
-from coatprint.config import DEFAULT_TORSO_LENGTH, far_and_near, load_settings
-from coatprint.errors import CoatprintError
-from coatprint.inference.detector import Detector
-from coatprint.tracking.geometry import resize
+from coatprint.config import load_settings, torso_length_flag
+from coatprint.frame import Still
+from coatprint.models.loading import load_detector
+from coatprint.models.shelf import active_in
+
+log = logging.getLogger(__name__)
 
 
 def main(options: argparse.Namespace) -> None:
-    try:
-        torso_length = far_and_near(
-            DEFAULT_TORSO_LENGTH if options.torso_length is None else options.torso_length
-        )
-    except ValueError as error:
-        raise CoatprintError(f"--torso-length: {error}.") from None
-    detector = Detector(load_settings(models=options.models).models)
+    torso_length = torso_length_flag(options.torso_length)
+    settings = load_settings(models=options.models, state=options.state, device=options.device)
+    detector = load_detector(settings, active_in(settings.state))
     for name in options.images:
-        grey = cv2.cvtColor(read_picture(name), cv2.COLOR_BGR2GRAY)
-        scales = detector.scale(functools.partial(resize, grey), (grey.shape[1], grey.shape[0]), torso_length)
+        scales = detector.scale(Still(read_picture(name)), torso_length)
         aspect = scales[0].shape[0] / scales[0].shape[1]
         sure = [found for found in detector([scales])[0] if found.score >= detector.spec.sure_score]
-        print(
-            json.dumps(
-                {
-                    "image": name,
-                    "torsos": [[*found.torso.published(aspect), round(found.score, 3)] for found in sure],
-                }
-            )
-        )
+        torsos = [[*found.torso.published(aspect), round(found.score, 3)] for found in sure]
+        print(json.dumps({"image": name, "torsos": torsos}))
+    if settings.device == "auto":
+        log.info("Device: %s.", detector.runner.name)

@@ -2,17 +2,24 @@
 
 import argparse
 import io
+import logging
 
 import numpy as np
 
 from coatprint.cli.pictures import read_picture
 from coatprint.config import load_settings
 from coatprint.files import write_atomically
-from coatprint.inference.embedder import Embedder
+from coatprint.models.loading import load_embedder
+from coatprint.models.shelf import active_in
+
+log = logging.getLogger(__name__)
 
 
 def main(options: argparse.Namespace) -> None:
-    embedder = Embedder(load_settings(models=options.models).models)
+    settings = load_settings(models=options.models, state=options.state, device=options.device)
+    embedder = load_embedder(settings, active_in(settings.state))
     content = io.BytesIO()
     np.save(content, embedder(map(read_picture, options.crops)))
     write_atomically(options.out, content.getvalue())
+    if settings.device == "auto":
+        log.info("Device: %s.", embedder.runner.name)

@@ -6,7 +6,9 @@ import os
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import get_args
 
+from coatprint.choices import Decoding, Device
 from coatprint.cli.command import Parser, execute
 from coatprint.times import parse_time
 
@@ -81,23 +83,55 @@ def build_parser() -> Parser:
         "--out", metavar="DIR", type=Path, help="keep the recordings and the state in this new folder"
     )
 
-    for command in (run, events):
+    actions = commands.add_parser("models", help="change a box's models, also while it runs").add_subparsers(
+        dest="action", required=True, metavar="ACTION"
+    )
+    install = actions.add_parser("install", help="check a bundle and switch to it; every cow keeps her id")
+    install.add_argument("bundle", metavar="BUNDLE", type=Path, help="a folder made by coatprint-export")
+    install.add_argument("--force", action="store_true", help="even if it does worse on the stored crops")
+    listing = actions.add_parser("list", help="show the active models and the earlier ones")
+    rollback = actions.add_parser("rollback", help="return to the models before the last install")
+
+    bench = commands.add_parser(
+        "bench", help="time each stage, and count the cameras that this box can carry"
+    )
+    source = bench.add_mutually_exclusive_group()
+    source.add_argument("--video", metavar="FILE", type=Path, help="a recording of your own camera")
+    source.add_argument(
+        "--height", type=int, choices=range(180, 2161, 2), metavar="PIXELS", default=1080,
+        help="of the simulated camera (default: 1080)",
+    )  # fmt: skip
+
+    for command in (listing, bench):
+        command.add_argument("--json", action="store_true", help="print JSON")
+    for command in (run, detect, embed, install, rollback, bench):
+        command.add_argument(
+            "--device", choices=get_args(Device), type=str.lower, help="where models run (default: auto)"
+        )
+    for command in (run, bench):
+        command.add_argument(
+            "--decoder", choices=get_args(Decoding), type=str.lower, help="what decodes video (default: auto)"
+        )
+    for command in (run, events, detect, embed, install, listing, rollback, bench):
         command.add_argument(
             "--state",
             metavar="DIR",
             type=Path,
             help="the herd and its record (default: ~/.local/state/coatprint)",
         )
-    for command in (run, detect):
+    for command in (run, detect, bench):
         command.add_argument(
             "--torso-length",
             metavar="FRACTION",
             type=torso_length,
             help="a torso's share of the picture's width, or FAR,NEAR (default: 0.22)",
         )
-    for command in (run, detect, embed, demo):
+    for command in (run, detect, embed, demo, bench):
         command.add_argument(
-            "--models", metavar="DIR", type=Path, help="a bundle from coatprint-export (default: the starter)"
+            "--models",
+            metavar="DIR",
+            type=Path,
+            help="a bundle from coatprint-export (default: what is installed, or the starter)",
         )
     return parser
 

@@ -11,7 +11,8 @@ from coatprint.errors import CoatprintError
 
 
 def main(options: argparse.Namespace) -> None:
-    flags = {name: getattr(options, name) for name in ("box", "state", "models", "events", "torso_length")}
+    names = ("box", "state", "models", "device", "decoder", "events", "torso_length")
+    flags = {name: getattr(options, name) for name in names}
     settings = load_settings(options.config, sources=_sources(options.camera), broker=options.broker, **flags)
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

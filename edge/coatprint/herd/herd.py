@@ -35,19 +35,19 @@ class Herd:
         self, store: HerdStore, calibration: Calibration, strangers: Floats, crop_budget: float
     ) -> None:
         """`strangers` are vectors of cows in no herd. The budget is in bytes."""
-        self._store, self._calibration, self._strangers, self._budget = (
-            store,
-            calibration,
-            strangers,
-            crop_budget,
-        )
-        self._gallery = Gallery(strangers.shape[1])
-        for cow, look, vector in store.gallery():
-            self._gallery.add(cow, look, vector)
-        self._unnamed = {look.id: look for look in store.unnamed_looks(UNNAMED_LOOKS)}
+        self._store, self._budget = store, crop_budget
         self._taught: set[str] = set()  # Open tracks that have added a look; a long stay adds only one.
-        self._verdicts: dict[str, tuple[list[Shot], Verdict]] = {}
         self._warned_full = False
+        self.load(calibration, strangers)
+
+    def load(self, calibration: Calibration, strangers: Floats) -> None:
+        """Read the stored vectors: at the start, and again when another embedder has replaced them."""
+        self._calibration, self._strangers = calibration, strangers
+        self._gallery = Gallery(strangers.shape[1])
+        for cow, look, vector in self._store.gallery():
+            self._gallery.add(cow, look, vector)
+        self._unnamed = {look.id: look for look in self._store.unnamed_looks(UNNAMED_LOOKS)}
+        self._verdicts: dict[str, tuple[list[Shot], Verdict]] = {}
 
     def name(self, visits: Sequence[Visit]) -> list[Verdict]:
         """Say who is on each open track of one camera. No cow is named twice."""

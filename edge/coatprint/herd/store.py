@@ -4,7 +4,7 @@ Nothing here commits: a change joins the transaction that also records its event
 """
 
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 
 import cv2
@@ -16,6 +16,15 @@ PART_SECONDS = 600.0  # A long stay is recorded in parts of this length.
 _LONGEST_SIGHTING = 2 * PART_SECONDS
 _JPEG_QUALITY = 90
 _STAY = "s.id, track, camera, start, end, arrived, footage"
+# The sightings that shared a picture with one of a cow's latest: ?1 is the cow, and ?2 how many of hers.
+_BESIDE = f"""
+FROM (
+    SELECT * FROM sightings WHERE cow IN (SELECT id FROM cows WHERE id = ?1 OR merged_into = ?1)
+    ORDER BY end DESC LIMIT ?2
+) s CROSS JOIN sightings other ON other.footage = s.footage AND other.track != s.track
+AND other.end BETWEEN s.arrived AND s.end + {_LONGEST_SIGHTING} AND other.start <= s.end
+"""
+_RECENT_SIGHTINGS = 200
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,11 @@ class HerdStore:
             (stay.footage, stay.arrived, stay.end + _LONGEST_SIGHTING, stay.end, stay.track),
         )
         return {cow for (cow,) in rows}
+
+    def ever_met(self, cow: str) -> set[str]:
+        """Return the cows that were lately in one picture with her, and so are surely others."""
+        query = f"SELECT coalesce(merged_into, cows.id) {_BESIDE} JOIN cows ON cows.id = other.cow"
+        return {other for (other,) in self._sql(query, (cow, _RECENT_SIGHTINGS))}
 
     def stays(self, cow: str) -> Iterator[Stay]:
         rows = self._sql(
@@ -165,15 +179,41 @@ class HerdStore:
         rows = self._sql("SELECT jpeg FROM crops WHERE look = ? ORDER BY rowid", (look,))
         return [np.asarray(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)) for (jpeg,) in rows]
 
-    def recompute(self, vector_of: Callable[[list[Image]], Floats], unnamed: int) -> None:
-        """Replace the vectors that matching uses, and forget all others."""
-        looks = [look for _, look, _ in self.gallery()] + [look.id for look in self.unnamed_looks(unnamed)]
-        self._sql("UPDATE looks SET vector = NULL")
+    def looks_in_use(self, unnamed: int) -> list[int]:
+        """Return the looks that matching uses: the galleries', and so many of the latest without a name."""
+        in_galleries = self._sql("SELECT id FROM looks WHERE gallery_of IS NOT NULL")
+        return [look for (look,) in in_galleries] + [look.id for look in self.unnamed_looks(unnamed)]
+
+    def named_looks(self, cows: int, each: int) -> dict[int, str]:
+        """Return the latest looks of the cows who were seen last, oldest first, with whose they are."""
+        rows = self._sql(
+            "SELECT looks.id, coalesce(merged_into, cow) FROM looks "
+            "CROSS JOIN sightings s ON s.id = sighting CROSS JOIN cows ON cows.id = cow ORDER BY looks.id DESC"
+        )
+        looks: dict[str, list[int]] = {}
+        for look, cow in rows:
+            if (cow in looks or len(looks) < cows) and len(looks.setdefault(cow, [])) < each:
+                looks[cow].append(look)
+        return dict(sorted((look, cow) for cow, hers in looks.items() for look in hers))
+
+    def replace_vectors(self, vectors: Mapping[int, Floats]) -> None:
+        """Keep these vectors of a new embedder, and forget all that the old one made."""
+        self._sql("UPDATE looks SET vector = NULL WHERE vector IS NOT NULL")
+        for look, vector in vectors.items():
+            self._sql("UPDATE looks SET vector = ? WHERE id = ?", (_packed(vector), look))
+        rivalled = self._sql(
+            "SELECT DISTINCT coalesce(merged_into, id) FROM cows WHERE rival IS NOT NULL"
+        ).fetchall()
         self._sql("UPDATE cows SET rival = NULL")
-        for look in looks:
-            self._sql(
-                "UPDATE looks SET vector = ? WHERE id = ?", (_packed(vector_of(self.crops(look))), look)
-            )
+        for (cow,) in rivalled:
+            # Her look-alike is among those who were seen with her, and is measured afresh.
+            hers = [
+                vectors[look] for (look,) in self._sql("SELECT id FROM looks WHERE gallery_of = ?", (cow,))
+            ]
+            beside = self._sql(f"SELECT looks.id {_BESIDE} JOIN looks ON sighting = other.id", (cow, -1))
+            others = [vectors[look] for (look,) in beside if look in vectors]
+            if hers and others:
+                self.note_rival(cow, float((np.array(hers) @ np.array(others).T).max()))
 
 
 def _packed(vector: Floats) -> bytes:

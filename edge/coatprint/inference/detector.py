@@ -1,51 +1,53 @@
-"""Finds torsos: scales pictures to the size that the model knows, and merges its cells' votes."""
+"""Finds torsos: scales pictures to the size that the model knows, and reads boxes from its cells."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
 from coatprint.arrays import Floats, Image
 from coatprint.errors import CoatprintError
-from coatprint.inference.bundle import bundle_for
-from coatprint.inference.runner import load_runner
+from coatprint.frame import Picture
+from coatprint.inference.bundle import Bundle
+from coatprint.inference.devices import Devices
+from coatprint.inference.fitting import Placement, fitted, placement
+from coatprint.inference.manifest import MAX_SIDE
 from coatprint.tracking.geometry import Detection, Size, Torso, covered
 
-MAX_BATCH = 4  # Larger batches gain nothing on a CPU, and their buffers are kept for good.
-MAX_INPUT_PIXELS = 4096 * 2304
 SIZE_SPAN = 1.6  # One pass finds torsos that differ in length by this factor, besides the hint's own error.
 VOTERS = 3  # A score is the mean of this many cells. Clutter seldom convinces several.
 MIN_SHRINK = 0.95
+MAX_BOXES = 1000  # Of one picture, before repeats are dropped.
 SAME_COW = 0.35  # Torsos are solid, so a box that overlaps a better one this much is a second find of her.
+SAME_COW_UPRIGHT = 0.6  # Upright boxes of cows who stand aslant, flank to flank, overlap by half.
 
 
 class Detector:
-    def __init__(self, models: Path | None = None) -> None:
-        bundle = bundle_for("detector", models)
+    def __init__(self, bundle: Bundle, devices: Devices) -> None:
         assert bundle.manifest.detector
         self.spec = bundle.manifest.detector
-        side = 3 * self.spec.size_multiple
-        self._run = load_runner(bundle, self.spec, MAX_BATCH, (side, side), values=7)
+        self.runner = devices.load(bundle, self.spec)
 
-    def scale(
-        self, grey: Callable[[Size], Image], size: Size, torso_length: tuple[float, float]
-    ) -> list[Image]:
-        """Return the picture at each size that must be searched: one, unless the view is steeply tilted.
-
-        `grey` gives the picture, whose own size is `size`, at any other.
-        """
-        far, near = torso_length
-        passes = max(1, math.ceil(math.log(near / far) / math.log(SIZE_SPAN)))
-        lengths = [far * (near / far) ** ((index + 0.5) / passes) for index in range(passes)]
-        sizes = [self._size(self.spec.torso_pixels / length, size[1] / size[0]) for length in lengths]
-        if math.prod(sizes[0]) > MAX_INPUT_PIXELS:
+    def scale(self, picture: Picture, torso_length: tuple[float, float]) -> list[Image]:
+        """Return the picture at each size that must be searched: one, unless the view is steeply tilted."""
+        width, height = picture.size
+        if self.spec.torso_pixels is None:
+            place = placement(self.spec, picture.size)
+            factor = max(place.width / width, place.height / height)
+            sizes = [(max(1, round(width * factor)), max(1, round(height * factor)))]
+        else:
+            far, near = torso_length
+            passes = max(1, math.ceil(math.log(near / far) / math.log(SIZE_SPAN)))
+            lengths = [far * (near / far) ** ((index + 0.5) / passes) for index in range(passes)]
+            sizes = [self._size(self.spec.torso_pixels / length, height / width) for length in lengths]
+        if max(sizes[0]) > MAX_SIDE:
             raise CoatprintError(
-                f"A {size[0]}x{size[1]} picture is too tall for a torso length of {far}. Check both."
+                f"A {width}x{height} picture is too tall or wide for a torso length of {torso_length[0]}. "
+                "Check both."
             )
-        return [grey(each) for each in sizes]
+        return [picture.grey(each) if self.spec.colour == "grey" else picture.bgr(each) for each in sizes]
 
     def _size(self, width: float, aspect: float) -> Size:
         """Shrink a little further where that saves a whole strip of padding."""
@@ -56,20 +58,62 @@ class Detector:
 
     def __call__(self, pictures: Sequence[Sequence[Image]]) -> list[list[Detection]]:
         """Return the torsos, weak ones included, in each picture from `scale`."""
-        by_shape: dict[tuple[int, ...], list[tuple[int, Image]]] = defaultdict(list)
+        by_shape: dict[tuple[int, ...], list[tuple[int, Size, Image]]] = defaultdict(list)
         for index, scales in enumerate(pictures):
             for scaled in scales:
-                by_shape[scaled.shape].append((index, scaled))
+                given = self._input(scaled)
+                by_shape[given.shape].append((index, (scaled.shape[1], scaled.shape[0]), given))
         found: list[list[Detection]] = [[] for _ in pictures]
-        for (height, width), batch in by_shape.items():
-            padding = (0, -height % self.spec.size_multiple, 0, -width % self.spec.size_multiple)
-            padded = [cv2.copyMakeBorder(scaled, *padding, cv2.BORDER_REPLICATE) for _, scaled in batch]
-            for (index, _), cells in zip(batch, self._run(np.stack(padded)[..., None]), strict=True):
-                found[index] += read_cells(cells, (width, height), self.spec.weak_score)
+        for batch in by_shape.values():
+            outputs = self.runner(np.stack([given for *_, given in batch]))
+            for (index, size, _), cells in zip(batch, outputs, strict=True):
+                found[index] += self._read(cells, size)
         return [
             [each for each in without_repeats(scored) if each.score >= self.spec.weak_score]
             for scored in found
         ]
+
+    def _input(self, scaled: Image) -> Image:
+        if self.spec.size:
+            return fitted(self.spec, scaled)
+        below, right = (-side % self.spec.size_multiple for side in scaled.shape[:2])
+        return np.atleast_3d(cv2.copyMakeBorder(scaled, 0, below, 0, right, cv2.BORDER_REPLICATE))
+
+    def _read(self, cells: Floats, size: Size) -> list[Detection]:
+        spec = self.spec
+        if spec.size:
+            cells = _in_picture(cells[cells[:, 5] >= spec.weak_score / 2], placement(spec, size), size)
+        if spec.boxes == "headed":
+            return read_cells(cells, size, spec.weak_score)
+        return read_boxes(cells, size, spec.weak_score, upright=spec.boxes == "upright")
+
+
+def _in_picture(cells: Floats, place: Placement, size: Size) -> Floats:
+    """Undo the fitting of a picture, which may have stretched lengths and angles."""
+    x, y, length, width, heading, *scores = cells.T
+    across, down = size[0] / place.width, size[1] / place.height
+    cos, sin = np.cos(np.radians(heading)), np.sin(np.radians(heading))
+    box = (
+        (x - place.left) * across,
+        (y - place.top) * down,
+        length * np.hypot(cos * across, sin * down),
+        width * np.hypot(sin * across, cos * down),
+        np.degrees(np.arctan2(sin * down, cos * across)),
+    )
+    return np.stack([*box, *scores], axis=1)
+
+
+def read_boxes(cells: Floats, size: Size, min_score: float, upright: bool) -> list[Detection]:
+    """Take each cell as a whole box, whose long side is the cow's axis and whose head is at either end."""
+    detections = []
+    cells = cells[(cells[:, 5] >= min_score) & (cells[:, 2:4].min(axis=1) >= 1)]
+    for x, y, length, width, heading, score, _ in cells[np.argsort(-cells[:, 5])[:MAX_BOXES]].tolist():
+        if width > length:
+            length, width, heading = width, length, heading + 90
+        if 0 <= x <= size[0] and 0 <= y <= size[1]:
+            torso = Torso(x, y, length, width, heading % 180).scaled(1 / size[0])
+            detections.append(Detection(torso, score, 0.5, upright))
+    return detections
 
 
 def read_cells(cells: Floats, size: Size, min_score: float) -> list[Detection]:
@@ -97,8 +141,10 @@ def without_repeats(detections: Sequence[Detection]) -> list[Detection]:
     kept: list[Detection] = []
     for detection in sorted(detections, key=lambda each: -each.score):
         pairs = ((detection.torso, better.torso) for better in kept)
-        if all(max(covered(*pair), covered(*pair[::-1])) < SAME_COW for pair in pairs):
-            taken = sum(covered(detection.torso, _with_head(better.torso)) for better in kept)
+        limit = SAME_COW_UPRIGHT if detection.upright else SAME_COW
+        if all(max(covered(*pair), covered(*pair[::-1])) < limit for pair in pairs):
+            headed = (better.torso for better in kept if better.head_certainty > 0.5)
+            taken = sum(covered(detection.torso, _with_head(torso)) for torso in headed)
             kept.append(detection._replace(score=detection.score * max(0, 1 - taken)))
     return kept
 

@@ -1,33 +1,39 @@
 """Turns head-right torso crops into unit vectors."""
 
-from collections.abc import Iterable
-from pathlib import Path
+import itertools
+from collections.abc import Callable, Iterable
 
-import cv2
 import numpy as np
 
 from coatprint.arrays import Floats, Image
-from coatprint.inference.bundle import bundle_for
-from coatprint.inference.runner import load_runner
-from coatprint.tracking.geometry import resize
+from coatprint.inference.bundle import Bundle
+from coatprint.inference.devices import Devices
+from coatprint.inference.fitting import fitted
+from coatprint.inference.manifest import Input
 
-MAX_BATCH = 16
+_CHUNK = 64  # Crops in memory at once.
 
 
 class Embedder:
-    def __init__(self, models: Path | None = None) -> None:
-        bundle = bundle_for("embedder", models)
+    def __init__(self, bundle: Bundle, devices: Devices) -> None:
         assert bundle.manifest.embedder
         self.spec = bundle.manifest.embedder
-        self.strangers: Floats = bundle.arrays(self.spec.strangers).astype(np.float32)
-        self._size = (self.spec.width, self.spec.height)
-        self._run = load_runner(bundle, self.spec, MAX_BATCH, self._size, self.spec.dimensions)
+        self.runner = devices.load(bundle, self.spec)
+        self.strangers = bundle.strangers(self.spec)
+
+    @property
+    def identity(self) -> str:
+        """Vectors may meet only if this is the same."""
+        spec = self.spec
+        return spec.model.sha256 + ("" if spec.resize == "stretch" else f" {spec.resize} {spec.fill}")
 
     def __call__(self, crops: Iterable[Image]) -> Floats:
         """Take BGR crops of any size, without a margin, and return a row for each."""
-        inputs = [resize(cv2.cvtColor(crop, cv2.COLOR_BGR2GRAY), self._size) for crop in crops]
-        return (
-            self._run(np.stack(inputs)[..., None])
-            if inputs
-            else np.empty((0, self.spec.dimensions), np.float32)
-        )
+        return embed(self.spec, self.runner, crops).reshape(-1, self.spec.dimensions)
+
+
+def embed(spec: Input, run: Callable[[Image], Floats], crops: Iterable[Image]) -> Floats:
+    inputs, vectors = (fitted(spec, crop) for crop in crops), []
+    while chunk := list(itertools.islice(inputs, _CHUNK)):
+        vectors.append(run(np.stack(chunk)))
+    return np.concatenate(vectors) if vectors else np.empty(0, np.float32)

@@ -1,17 +1,28 @@
-"""The manifest of a model bundle. docs/models.md describes each field and the models' tensors."""
+"""The manifest of a model bundle. docs/bundles.md describes each field and the models' tensors."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
+import pydantic
 from pydantic import Field, JsonValue
 
 from coatprint.schema import Strict
+from coatprint.tracking.geometry import Size
 
 FORMAT = 1
 FILE_NAME = "manifest.json"
+MAX_SIDE = 4096
+MAX_DIMENSIONS = 8192
+MAX_FIXED_BATCH = 256
+
+Role = Literal["detector", "embedder"]
+Precision = Literal["fp32", "fp16"]
+Resize = Literal["stretch", "letterbox", "crop"]
+ROLES: tuple[Role, ...] = ("detector", "embedder")
 
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-Pixels = Annotated[int, Field(gt=0, le=4096)]
+Pixels = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 Probability = Annotated[float, Field(gt=0, lt=1)]
+Level = Annotated[int, Field(ge=0, le=255)]
 
 
 class BundledFile(Strict):
@@ -19,19 +30,53 @@ class BundledFile(Strict):
     sha256: Sha256
 
 
-class ModelSpec(Strict):
-    model: BundledFile
-    reference: BundledFile  # An .npz with `inputs` and the `outputs` that PyTorch gave for them.
-    colour: Literal["grey"] = "grey"
+class Input(Strict):
+    """What a model must be given."""
+
+    colour: Literal["grey", "bgr"] = "grey"
     range: Literal["full"] = "full"  # 0 to 255; video is stretched to that.
+    width: Pixels | None = None
+    height: Pixels | None = None
+    resize: Resize = "stretch"  # How a picture of another shape is brought to that size.
+    fill: Level = 0  # A letterbox's bars.
+    batch: int | None = Field(default=None, gt=0, le=MAX_FIXED_BATCH)  # Set only if the graph takes no other.
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.colour == "grey" else 3
+
+    @property
+    def size(self) -> Size | None:
+        return (self.width, self.height) if self.width and self.height else None
+
+
+class ModelSpec(Input):
+    role: ClassVar[Role]
+
+    model: BundledFile
+    reference: BundledFile  # An .npz with `inputs` and the `outputs` that the original model gave for them.
+    precision: Precision | None = None  # None is an FP32 graph that a GPU may run in FP16.
     provenance: dict[str, JsonValue]
+
+    @property
+    def files(self) -> list[BundledFile]:
+        return [value for _, value in self if isinstance(value, BundledFile)]
 
 
 class DetectorSpec(ModelSpec):
-    torso_pixels: Pixels
-    size_multiple: Pixels
+    role = "detector"
+
+    torso_pixels: Pixels | None = None  # Pictures are scaled by this, unless the model has one size.
+    size_multiple: Pixels = 1
+    boxes: Literal["headed", "rotated", "upright"] = "headed"  # Motion supplies what the last two lack.
     sure_score: Probability  # A torso with this score is reported, and may start a track.
     weak_score: Probability  # One with this score may continue a track.
+
+    @pydantic.model_validator(mode="after")
+    def _has_one_scale(self) -> "DetectorSpec":
+        if (self.torso_pixels is None) == (self.size is None):
+            raise ValueError("give either torso_pixels, or width and height")
+        return self
 
 
 class Calibration(Strict):
@@ -45,9 +90,11 @@ class Calibration(Strict):
 
 
 class EmbedderSpec(ModelSpec):
+    role = "embedder"
+
     width: Pixels
     height: Pixels
-    dimensions: int = Field(gt=0, le=8192)
+    dimensions: int = Field(gt=0, le=MAX_DIMENSIONS)
     calibration: Calibration
     strangers: BundledFile  # An .npy with the vectors of cows that are in no herd.
 
@@ -56,3 +103,7 @@ class Manifest(Strict):
     format: Literal[1] = 1
     detector: DetectorSpec | None = None
     embedder: EmbedderSpec | None = None
+
+    @property
+    def specs(self) -> dict[Role, ModelSpec]:
+        return {spec.role: spec for spec in (self.detector, self.embedder) if spec}

@@ -1,51 +1,78 @@
-"""Runs one ONNX model, with one input and one output, through ONNX Runtime on the CPU."""
+"""What every back end offers: a batch of pictures in, a batch of numbers out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from coatprint.arrays import Floats, Image
 from coatprint.errors import CoatprintError
-from coatprint.inference.bundle import Bundle, damaged
-from coatprint.inference.manifest import ModelSpec
-from coatprint.tracking.geometry import Size
+from coatprint.inference.manifest import MAX_SIDE, Input
+
+Shape = tuple[int, ...]  # batch, height, width, channels
+
+GPU_BATCH = 16
+# On a CPU larger batches gain nothing, and their buffers are kept for good.
+CPU_BATCH_PIXELS = 200_000
+SMALL_SIDE = 640  # A picture up to this size shares a batch. A larger one fills a GPU alone.
 
 
-class Runner:
-    def __init__(self, model: bytes, max_batch: int) -> None:
-        try:
-            import onnxruntime
-        except ImportError:
-            raise CoatprintError(
-                "ONNX Runtime is not installed. Install coatprint with its [cpu] extra."
-            ) from None
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        # These models are too small to share between cores without wasting time; decoding gets the others.
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4  # Faults come as exceptions, and need not be printed too.
-        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        self._input = self._session.get_inputs()[0].name
-        self._max_batch = max_batch
+class DeviceError(CoatprintError):
+    """A device cannot run a model. The message is only the cause."""
+
+
+class Mismatch(DeviceError):
+    """It runs, but computes something else."""
+
+
+class ShapeRange(NamedTuple):
+    least: Shape
+    usual: Shape
+    most: Shape
+
+
+def shape_ranges(spec: Input, size_multiple: int = 1) -> list[ShapeRange]:
+    """Return the inputs that a model can be given."""
+
+    def shape(batch: int, *sides: int) -> Shape:
+        rounded = (max(1, side // size_multiple) * size_multiple for side in sides)
+        return spec.batch or batch, *rounded, spec.channels
+
+    if spec.size:
+        return [ShapeRange(*(shape(batch, *spec.size[::-1]) for batch in (1, 2, GPU_BATCH)))]
+    return [
+        ShapeRange(shape(1, 1, 1), shape(2, 160, 288), shape(GPU_BATCH, SMALL_SIDE, SMALL_SIDE)),
+        ShapeRange(shape(1, 1, 1), shape(1, 576, 1024), shape(1, MAX_SIDE, MAX_SIDE)),
+    ]
+
+
+class Runner(ABC):
+    """Runs one model that has one input and one output. One thread may use it at a time."""
+
+    def __init__(self, name: str, ranges: Sequence[ShapeRange], on_gpu: bool) -> None:
+        self.name, self._ranges, self._on_gpu = name, ranges, on_gpu
 
     def __call__(self, inputs: Image) -> Floats:
-        batches = (
-            inputs[start : start + self._max_batch] for start in range(0, len(inputs), self._max_batch)
-        )
-        return np.concatenate([self._session.run(None, {self._input: batch})[0] for batch in batches])
+        """Take any number of inputs, and split or pad them into batches that suit the device."""
+        least, _, most = self._ranges[self._range_of(inputs.shape)]
+        limit = most[0] if self._on_gpu else CPU_BATCH_PIXELS // (inputs.shape[1] * inputs.shape[2])
+        limit = max(least[0], min(limit, most[0]))
+        outputs = []
+        for start in range(0, len(inputs), limit):
+            batch = inputs[start : start + limit]
+            count = len(batch)
+            # A GPU prepares for each shape that it meets, so it is shown only powers of two.
+            size = min(limit, max(least[0], 1 << (count - 1).bit_length() if self._on_gpu else count))
+            if size > count:
+                batch = np.resize(batch, (size, *batch.shape[1:]))
+            outputs.append(self.run_batch(np.ascontiguousarray(batch))[:count])
+        return np.concatenate(outputs)
 
+    def _range_of(self, shape: Shape) -> int:
+        fits = (max(np.subtract(shape[1:], each.most[1:])) <= 0 for each in self._ranges)
+        return next((index for index, does in enumerate(fits) if does), 0)
 
-def load_runner(bundle: Bundle, spec: ModelSpec, max_batch: int, size: Size, values: int) -> Runner:
-    """Load a model and try it on a blank input of this size, so that one that cannot run stops the start.
-
-    `values` is the length of the last axis of its output.
-    """
-    model, path = bundle.read(spec.model), bundle.folder / spec.model.name
-    try:
-        runner = Runner(model, max_batch)
-        outputs = runner(np.zeros((1, size[1], size[0], 1), np.uint8))
-    except CoatprintError:
-        raise
-    except Exception:  # noqa: BLE001  ONNX Runtime's errors share no narrower base.
-        raise damaged(path, "it cannot be loaded, or its input does not fit the manifest") from None
-    if outputs.shape[-1] != values or not np.isfinite(outputs).all():
-        raise damaged(path, "its output does not fit the manifest")
-    return runner
+    @abstractmethod
+    def run_batch(self, batch: Image) -> Floats:
+        """Run exactly this batch."""

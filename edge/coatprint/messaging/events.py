@@ -103,6 +103,8 @@ class Status(Event):
     online: bool
     stream: str
     release: str
+    device: str
+    decoder: str
 
     @property
     def topic(self) -> str:

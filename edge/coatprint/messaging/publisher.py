@@ -88,6 +88,13 @@ class Publisher:
             self._retained[topic] = self._unsent_state[topic] = payload
         self.wake()
 
+    def announce(self) -> None:
+        """Send the box's status again, because it has changed."""
+        online = self._status(True)
+        with self._lock:
+            self._unsent_state[online.topic] = online.payload()
+        self.wake()
+
     def wake(self) -> None:
         """Say that the outbox has grown."""
         if self._client:

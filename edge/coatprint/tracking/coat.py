@@ -1,6 +1,7 @@
 """The few crops that a track's name rests on."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -39,6 +40,12 @@ class Coat:
     def has_changed(self) -> bool:
         """One odd crop is a shadow or a passing head. Three in a row are another cow."""
         return len(self.strays) >= ENOUGH_SHOTS
+
+    def recompute(self, embed: Callable[[Iterable[Image]], Floats]) -> None:
+        """Give every shot the vector of another embedder."""
+        for shots in (self.shots, self.strays):
+            vectors = embed(without_margin(shot.crop) for shot in shots)
+            shots[:] = [replace(shot, vector=vector) for shot, vector in zip(shots, vectors, strict=True)]
 
     def add(self, shot: Shot, same_track: float) -> None:
         """Keep a shot. `same_track` is the least similarity that two crops of one cow have."""

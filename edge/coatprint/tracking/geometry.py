@@ -10,6 +10,7 @@ import numpy as np
 from coatprint.arrays import Floats, Image
 
 Size = tuple[int, int]  # width, height
+TYPICAL_WIDTH = 0.42  # A torso's, as a share of its length.
 Angle = TypeVar("Angle", float, Floats)
 
 
@@ -56,6 +57,7 @@ class Detection(NamedTuple):
     torso: Torso
     score: float
     head_certainty: float  # From 0.5, when head and tail look alike, to 1.
+    upright: bool = False  # The box only encloses her, and does not show her axis.
 
 
 def turn(start: Angle, end: Angle) -> Angle:
@@ -71,6 +73,17 @@ def covered(torso: Torso, other: Torso) -> float:
     # OpenCV's tolerances are made for pixels, so measure at a size where they do not matter.
     a, b = (box.scaled(100 / torso.length) for box in (torso, other))
     return min(1.0, cv2.intersectConvexConvex(a.corners(), b.corners())[0] / (a.length * a.width))
+
+
+def enclosed(box: Torso, heading: float) -> Torso:
+    """Return the torso of this heading that just fits into a box."""
+    cos, sin = map(abs, box._replace(heading=heading - box.heading).direction())
+    total = (box.length + box.width) / (cos + sin)
+    # On the diagonal the box is square whatever her build, so a typical build takes over there.
+    typical, trust = total * (1 - TYPICAL_WIDTH) / (1 + TYPICAL_WIDTH), 0.03
+    excess = ((box.length - box.width) * (cos - sin) + trust * typical) / ((cos - sin) ** 2 + trust)
+    excess = min(max(excess, 0.1 * total), 0.7 * total)
+    return Torso(box.x, box.y, (total + excess) / 2, (total - excess) / 2, heading % 360)
 
 
 def in_view(torso: Torso, aspect: float) -> float:

@@ -15,6 +15,7 @@ MOVING_SPEED = 0.15  # torso lengths a second
 LONG_GAP = 0.7  # After this many seconds unseen, a cow's looks are checked again.
 STEADY_SURPRISE = 0.1  # torso lengths
 PATH_STEP = 0.15  # torso lengths between two points of a path
+MAX_COURSE_STEP = 30.0  # degrees
 HEAD_EVIDENCE_LIMIT = 12.0
 HEAD_EVIDENCE_PER_TORSO = 10.0  # Cows walk forwards, so a torso length of walking outvotes many looks.
 
@@ -56,6 +57,14 @@ class Track:
     def predicted(self, time: float) -> Torso:
         x, y = (self.torso[:2] + self.velocity * (time - self.seen)).tolist()
         return self.torso._replace(x=x, y=y)
+
+    def course(self) -> float:
+        """Return her heading, turned a step towards the line along which she walks."""
+        if math.hypot(*self.velocity) < 2 * MOVING_SPEED * self.torso.length:
+            return self.torso.heading
+        walking = math.degrees(math.atan2(self.velocity[1], self.velocity[0]))
+        aside = turn(2 * self.torso.heading, 2 * walking) / 2
+        return self.torso.heading + min(max(aside, -MAX_COURSE_STEP), MAX_COURSE_STEP)
 
     def faces_same_way(self, torso: Torso) -> bool:
         return abs(turn(self.torso.heading, torso.heading)) <= 90

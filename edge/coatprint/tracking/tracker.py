@@ -11,7 +11,7 @@ import numpy as np
 
 from coatprint.arrays import Floats, Image
 from coatprint.tracking.coat import Coat
-from coatprint.tracking.geometry import Detection, Torso, covered, cut_out, in_view, inside, turn
+from coatprint.tracking.geometry import Detection, Torso, covered, cut_out, enclosed, in_view, inside, turn
 from coatprint.tracking.track import LONG_GAP, Track, head_log_odds
 
 # Seconds that a track outlives its last detection.
@@ -34,7 +34,7 @@ class Tracker:
     ) -> None:
         self.camera = camera
         self._ids = (f"{id_prefix}-{number}" for number in itertools.count(1))
-        self._sure_score = sure_score
+        self.sure_score = sure_score
         self._time, self._footage = math.inf, ""
         self._region = region or WHOLE_PICTURE
         self._tracks: list[Track] = []
@@ -72,9 +72,10 @@ class Tracker:
         if time < self._time:
             self._footage = secrets.token_hex(8)
         self._time, aspect = time, grey.shape[0] / grey.shape[1]
+        detections = [self._oriented(each, time) if each.upright else each for each in detections]
         watched = [each for each in detections if self._watches(each.torso, aspect)]
         self._outside_region = [
-            e.torso for e in detections if e not in watched and e.score >= self._sure_score
+            e.torso for e in detections if e not in watched and e.score >= self.sure_score
         ]
         thumbnails = [_thumbnail(grey, each.torso) for each in watched]
         # After a stall, a clock step or a change of view, the cow in an old place may be another.
@@ -96,12 +97,12 @@ class Tracker:
         for _, track, index in sorted(pairs, key=lambda pair: pair[0]):
             if index in free and track.seen < time:
                 free.remove(index)
-                track.follow(time, watched[index], thumbnails[index], self._sure_score)
+                track.follow(time, watched[index], thumbnails[index], self.sure_score)
 
         for index in sorted(free):
             found = watched[index]
             taken = (covered(found.torso, track.torso) > 0.35 for track in self._tracks if track.seen == time)
-            if found.score >= self._sure_score and not any(taken):
+            if found.score >= self.sure_score and not any(taken):
                 track = Track(
                     next(self._ids),
                     self.camera,
@@ -112,7 +113,7 @@ class Tracker:
                     found.score,
                     thumbnails[index],
                 )
-                track.conviction = found.score - self._sure_score
+                track.conviction = found.score - self.sure_score
                 track.head_evidence = 0.5 * head_log_odds(found)
                 self._tracks.append(track)
         return ended + self._drop([track for track in self._tracks if self._is_gone(track, time)])
@@ -131,6 +132,14 @@ class Tracker:
         track.coat = Coat(track.coat.shots)
         self._tracks[self._tracks.index(track)] = successor
         return successor
+
+    def _oriented(self, detection: Detection, time: float) -> Detection:
+        """Give an upright box the axis of the track that it lies on."""
+        box = detection.torso
+        track = min(self._tracks, key=lambda each: each.predicted(time).distance(box), default=None)
+        if track is None or track.predicted(time).distance(box) > track.torso.length / 2:
+            return detection
+        return detection._replace(torso=enclosed(box, track.course()))
 
     def _drop(self, tracks: Sequence[Track]) -> list[Track]:
         ended = [track for track in self.tracks if track in tracks]
@@ -178,7 +187,7 @@ class Tracker:
             return None
         halted = (1 - progress) * min(1, math.hypot(*stride) / last.length)
         reversal = 0 if same_way else detection.head_certainty - 0.5
-        doubt = (detection.score < self._sure_score) + (not track.confirmed) + min(elapsed, 1)
+        doubt = (detection.score < self.sure_score) + (not track.confirmed) + min(elapsed, 1)
         return float(miss + halted + unlike + reversal + 0.5 * (twist + growth + doubt))
 
 

@@ -1,57 +1,56 @@
-"""What files and live streams share: decoding, and choosing the frames to analyse."""
+"""What all decoders share: packets go in, and only the frames to analyse come out."""
 
 import math
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import av
-import numpy as np
-from av.video.frame import PictureType
-from av.video.reformatter import ColorRange
 
-from coatprint.arrays import Image
+from coatprint.errors import CoatprintError
 from coatprint.frame import Frame
 
 Packet: TypeAlias = "av.Packet[av.VideoStream]"
 Needs = Callable[[str, float], bool]  # Whether analysis needs this camera's frame of this time.
 
 MAX_PIXELS = 8192 * 4608
-LARGE_TORSO_PIXELS = 384
-MAX_HELD_PACKETS = 60
-_PLANAR = {
-    f"yuv{variant}{sampling}p" for variant in ("", "j") for sampling in ("420", "444")
-}  # Their planes have one shape.
 
 
 def all_frames(_camera: str, _time: float) -> bool:
     return True
 
 
-def prepare(stream: av.VideoStream, torso_length: float) -> None:
-    """`torso_length` is the least share of the picture's width that a torso takes up."""
-    decoder = stream.codec_context
-    # Cameras already decode side by side, and a decoder's own threads add cost, memory and delay.
-    decoder.thread_count = 1
-    decoder.options = {"max_pixels": str(MAX_PIXELS)}
-    if decoder.name == "h264" and decoder.width * torso_length >= LARGE_TORSO_PIXELS:
-        # Smoothing block edges is a fifth of the decoding, and scaling down does it anyway.
-        decoder.options["skip_loop_filter"] = "all"
+class DecoderError(CoatprintError):
+    """A hardware decoder cannot start, or cannot go on."""
 
 
-def to_frame(picture: av.VideoFrame, camera: str, time: float) -> Frame:
-    """Wrap the decoder's planes without copying them."""
-    if picture.format.name not in _PLANAR:
-        picture = picture.reformat(
-            format="yuv420p", dst_color_range=ColorRange.MPEG, src_color_range=picture.color_range
-        )
-    luma, blue, red = (_pixels(plane) for plane in picture.planes)
-    full_range = picture.color_range == ColorRange.JPEG or "j" in picture.format.name
-    return Frame(camera, time, luma, (blue, red), full_range)
+@dataclass(frozen=True)
+class Feed:
+    """What a decoder must know about a camera and its clock."""
+
+    camera: str
+    hz: float
+    torso_length: float  # The least share of the picture's width that a torso takes up.
+    seconds_of: Callable[[float | None], float]  # From a picture's timestamp to the source's time line.
+    time_of: Callable[[float], float]  # From there to capture time.
+    needs: Needs
 
 
-def _pixels(plane: av.video.plane.VideoPlane) -> Image:
-    rows = np.frombuffer(memoryview(plane), np.uint8, plane.height * plane.line_size)
-    return rows.reshape(plane.height, plane.line_size)[:, : plane.width]
+class Decoder(ABC):
+    pictures = 0  # How many it has decoded, wanted or not.
+    damaged = False
+
+    @abstractmethod
+    def decode(self, packet: Packet, seconds: float | None) -> Iterator[Frame]:
+        """Take the next packet, and its place on the time line if it has one."""
+
+    def finish(self) -> Iterator[Frame]:
+        """Yield the frames that were still on their way when the stream ended."""
+        return iter(())
+
+    def close(self) -> None:  # noqa: B027  Most have nothing to close.
+        pass
 
 
 class Sampler:
@@ -67,25 +66,5 @@ class Sampler:
         return wanted
 
 
-class Holdback:
-    """Keeps packets from the decoder until a wanted frame needs them. Those before a key frame never are."""
-
-    def __init__(self, stream: av.VideoStream, hz: float, is_needed: Callable[[float], bool]) -> None:
-        self._decoder, self._sampler, self._is_needed = stream.codec_context, Sampler(hz), is_needed
-        self._held: list[Packet] = []
-        self._whole_pictures = 0
-
-    def release(self, packet: Packet, seconds: float | None) -> list[Packet]:
-        """Return the packets to decode now. `seconds` is this one's time, if it has one."""
-        # With intra refresh, later "key frames" lean on earlier ones. Two whole ones rule that out.
-        if packet.is_keyframe and self._whole_pictures >= 2:
-            self._held.clear()
-        self._held.append(packet)
-        wanted = seconds is None or (self._sampler.wants(seconds) and self._is_needed(seconds))
-        if wanted or self._decoder.has_b_frames or len(self._held) >= MAX_HELD_PACKETS:
-            released, self._held = self._held, []
-            return released
-        return []
-
-    def notice(self, picture: av.VideoFrame) -> None:
-        self._whole_pictures += picture.key_frame and picture.pict_type == PictureType.I
+def stamp_of(stream: av.VideoStream, timed: "Packet | av.VideoFrame") -> float | None:
+    return None if timed.pts is None or stream.time_base is None else float(timed.pts * stream.time_base)

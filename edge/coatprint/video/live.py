@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,7 +15,9 @@ import av
 from coatprint.address import Address
 from coatprint.config import Camera
 from coatprint.frame import Frame
-from coatprint.video.decoding import Holdback, Needs, Packet, Sampler, all_frames, prepare, to_frame
+from coatprint.video.batching import Batcher
+from coatprint.video.decoders import Decoders
+from coatprint.video.decoding import DecoderError, Feed, Needs, all_frames, stamp_of
 
 log = logging.getLogger(__name__)
 
@@ -60,16 +63,17 @@ class StreamClock:
 
 
 class LiveCameras:
-    def __init__(self, cameras: Mapping[str, Camera], hz: float, needs: Needs = all_frames) -> None:
+    def __init__(
+        self, cameras: Mapping[str, Camera], hz: float, decoders: Decoders, needs: Needs = all_frames
+    ) -> None:
         addresses = {
             name: (camera.sign(camera.source), camera)
             for name, camera in cameras.items()
             if isinstance(camera.source, Address)
         }
         self.health = {name: Health("connecting") for name in addresses}
-        self._hz, self._needs = hz, needs
-        self._newest: dict[str, Frame] = {}
-        self._arrived = threading.Condition()
+        self._hz, self._decoders, self._needs = hz, decoders, needs
+        self._batcher = Batcher(hz, needs)
         self._stopping = threading.Event()
         self._threads = [
             threading.Thread(target=self._keep_reading, args=(name, *where), name=name, daemon=True)
@@ -80,10 +84,8 @@ class LiveCameras:
 
     def take(self, timeout: float) -> list[Frame]:
         """Return the newest frame of each camera that has one, waiting this long for the first."""
-        with self._arrived:
-            self._arrived.wait_for(lambda: self._newest, timeout)
-            frames, self._newest = list(self._newest.values()), {}
-        return frames
+        online = [name for name, health in self.health.items() if health.state == "online"]
+        return self._batcher.take(timeout, online)
 
     def close(self) -> None:
         # Only its own thread may close a stream. One that hangs is left for the process's exit.
@@ -99,6 +101,8 @@ class LiveCameras:
                 health = Health("offline", self._read(name, address, camera))
             except av.FFmpegError as error:
                 health = _diagnose(error, address)
+            except DecoderError as error:
+                health = Health("offline", str(error))
             except Exception as error:  # A camera must come back whatever went wrong.
                 log.exception("camera %s: reading failed.", name)
                 health = Health("offline", f"{type(error).__name__} while reading. Trying again.")
@@ -113,26 +117,29 @@ class LiveCameras:
 
     def _read(self, name: str, address: Address, camera: Camera) -> str:
         """Read one connection to its end, and return why it ended."""
+        clock = StreamClock()
 
-        def is_needed(captured: float) -> bool:
-            return self._needs(name, _wall_time(captured))
+        def captured(stamp: float | None) -> float:
+            return time.monotonic() if stamp is None else min(time.monotonic(), clock.captured(stamp))
 
-        with av.open(address.url_with_login(), options=_options(camera), timeout=TIMEOUTS) as container:
+        feed = Feed(name, self._hz, camera.torso_length[0], captured, _wall_time, self._needs)
+        with (
+            av.open(address.url_with_login(), options=_options(camera), timeout=TIMEOUTS) as container,
+            ExitStack() as stack,
+        ):
             if not container.streams.video or container.streams.video[0].codec_context is None:
                 return f"{address} sends no video. Check the stream's path; trying again."
             stream = container.streams.video[0]
-            prepare(stream, camera.torso_length[0])
-            clock, sampler, holdback = StreamClock(), Sampler(self._hz), Holdback(stream, self._hz, is_needed)
+            decoder = stack.enter_context(closing(self._decoders.open(stream, feed)))
             behind_since: float | None = None
-            needs_key_frame, pictured = False, time.monotonic()
+            needs_key_frame, pictured, pictures = False, time.monotonic(), 0
             for packet in container.demux(stream):
                 now = time.monotonic()
                 if self._stopping.is_set():
                     break
                 if now - pictured > MAX_SECONDS_WITHOUT_PICTURE:
                     return f"{address} sends no picture that decodes. Is it encrypted? Trying again."
-                stamp = None if packet.pts is None else float(packet.pts * packet.time_base)
-                if stamp is not None:
+                if (stamp := stamp_of(stream, packet)) is not None:
                     behind_since = (behind_since or now) if clock.observe(stamp, now) > MAX_DELAY else None
                 behind = now - (behind_since or now)
                 if behind > MAX_SECONDS_BEHIND:
@@ -141,22 +148,19 @@ class LiveCameras:
                     needs_key_frame = True
                     continue
                 if needs_key_frame:
-                    stream.codec_context.flush_buffers()
-                    needs_key_frame, holdback = False, Holdback(stream, self._hz, is_needed)
-                needed = holdback.release(packet, None if stamp is None else clock.captured(stamp))
-                for picture in (picture for each in needed for picture in _decode(stream, each)):
-                    holdback.notice(picture)
-                    pictured = now
-                    captured = now if picture.time is None else min(now, clock.captured(picture.time))
-                    if behind_since is None and sampler.wants(captured):
-                        self._offer(to_frame(picture, name, _wall_time(captured)))
+                    stack.close()
+                    decoder = stack.enter_context(closing(self._decoders.open(stream, feed)))
+                    needs_key_frame, pictures = False, 0
+                for frame in decoder.decode(packet, None if stamp is None else clock.captured(stamp)):
+                    if behind_since is None:
+                        self._offer(frame)
+                if decoder.pictures > pictures:
+                    pictured, pictures = now, decoder.pictures
         return f"{address} closed the stream. Trying again."
 
     def _offer(self, frame: Frame) -> None:
         self.health[frame.camera] = Health("online")
-        with self._arrived:
-            self._newest[frame.camera] = frame
-            self._arrived.notify()
+        self._batcher.offer(frame)
 
 
 def _wall_time(monotonic: float) -> float:
@@ -172,13 +176,6 @@ def _options(camera: Camera) -> dict[str, str]:
         "fpsprobesize": "0",
         "tls_verify": str(int(camera.verify_tls)),  # Its default depends on FFmpeg's version.
     } | ({"ca_file": str(camera.ca_file)} if camera.ca_file else {})
-
-
-def _decode(stream: av.VideoStream, packet: Packet) -> list[av.VideoFrame]:
-    try:
-        return stream.decode(packet)
-    except av.InvalidDataError:  # Usual until the first key frame, and after a lost packet.
-        return []
 
 
 def _diagnose(error: av.FFmpegError, address: Address) -> Health:

@@ -14,7 +14,8 @@ import av
 from coatprint.errors import CoatprintError
 from coatprint.frame import Frame
 from coatprint.times import format_time, is_plausible, parse_time
-from coatprint.video.decoding import Holdback, Needs, Sampler, all_frames, prepare, to_frame
+from coatprint.video.decoders import Decoders
+from coatprint.video.decoding import Feed, Needs, all_frames, stamp_of
 
 log = logging.getLogger(__name__)
 
@@ -69,18 +70,30 @@ class Recording:
             raise not_video
         return container
 
-    def frames(self, needs: Needs = all_frames) -> Generator[Frame, None, None]:
+    def frames(self, decoders: Decoders, needs: Needs = all_frames) -> Generator[Frame, None, None]:
         """Yield the frames to analyse. Damage costs only the pictures that it touches."""
-        sampler, damaged = Sampler(self._hz), False
+        damaged = False
         with self._open() as container:
             stream = container.streams.video[0]
-            prepare(stream, self._torso_length)
-            timeline = _Timeline(stream)
-            holdback = Holdback(stream, self._hz, lambda seconds: needs(self.camera, self.start + seconds))
-            for picture in _pictures(container, stream, holdback):
-                damaged |= picture is None or picture.is_corrupt
-                if picture is not None and sampler.wants(seconds := timeline.advance(picture.time)):
-                    yield to_frame(picture, self.camera, self.start + seconds)
+            timeline, packets = _Timeline(stream), _Timeline(stream)
+            feed = Feed(
+                self.camera,
+                self._hz,
+                self._torso_length,
+                timeline.advance,
+                lambda seconds: self.start + seconds,
+                needs,
+            )
+            with closing(decoders.open(stream, feed)) as decoder:
+                try:
+                    for packet in container.demux(stream):
+                        damaged |= packet.is_corrupt
+                        stamp = stamp_of(stream, packet)
+                        yield from decoder.decode(packet, None if stamp is None else packets.advance(stamp))
+                except av.FFmpegError:
+                    damaged = True
+                yield from decoder.finish()
+            damaged |= decoder.damaged
         if timeline.seconds is None:
             raise CoatprintError(
                 f"{self.path} holds no picture that can be decoded. Copy or record it again."
@@ -91,27 +104,6 @@ class Recording:
                 "copy it again for the rest.",
                 self.path, timeline.seconds,
             )  # fmt: skip
-
-
-def _pictures(
-    container: av.container.InputContainer, stream: av.VideoStream, holdback: Holdback
-) -> Iterator[av.VideoFrame | None]:
-    """Yield the pictures that had to be decoded, and None at each damaged place."""
-    timeline = _Timeline(stream)
-    try:
-        for packet in container.demux(stream):
-            if packet.is_corrupt:
-                yield None
-            seconds = None if packet.pts is None else timeline.advance(float(packet.pts * packet.time_base))
-            for needed in holdback.release(packet, seconds):
-                try:
-                    for picture in stream.decode(needed):
-                        holdback.notice(picture)
-                        yield picture
-                except av.FFmpegError:
-                    yield None
-    except av.FFmpegError:
-        yield None
 
 
 def _duration(container: av.container.InputContainer, stream: av.VideoStream) -> float:
@@ -151,7 +143,7 @@ _Timed = tuple[float, Frame | Recording]
 
 
 def in_time_order(
-    recordings: Sequence[Recording], needs: Needs = all_frames
+    recordings: Sequence[Recording], decoders: Decoders, needs: Needs = all_frames
 ) -> Generator[list[Frame] | Recording, None, None]:
     """Yield batches with at most one frame from each camera, and each recording itself as it ends."""
     with ExitStack() as stack:
@@ -159,7 +151,8 @@ def in_time_order(
         # analysis, so they cannot ask it what it needs and still give the same result every time.
         alone = len(recordings) == 1
         readers = [
-            stack.enter_context(closing(_timed(each, needs if alone else all_frames))) for each in recordings
+            stack.enter_context(closing(_timed(each, decoders, needs if alone else all_frames)))
+            for each in recordings
         ]
         if not alone:
             readers = [stack.enter_context(closing(_read_ahead(reader))) for reader in readers]
@@ -176,9 +169,9 @@ def in_time_order(
                 batch[item.camera] = item
 
 
-def _timed(recording: Recording, needs: Needs) -> Generator[_Timed, None, None]:
+def _timed(recording: Recording, decoders: Decoders, needs: Needs) -> Generator[_Timed, None, None]:
     time = recording.start
-    with closing(recording.frames(needs)) as frames:
+    with closing(recording.frames(decoders, needs)) as frames:
         for frame in frames:
             time = frame.time
             yield time, frame

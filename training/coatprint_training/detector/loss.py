@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from coatprint.arrays import Floats
-from coatprint.tracking.geometry import Torso
+from coatprint.tracking.geometry import TYPICAL_WIDTH, Torso
 from coatprint_training.detector.model import (
     AXIS,
     CENTRE,
@@ -18,7 +18,6 @@ from coatprint_training.detector.model import (
     SIZE,
     STRIDE,
     TORSO_PIXELS,
-    TYPICAL_WIDTH,
 )
 
 

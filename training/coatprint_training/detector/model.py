@@ -1,16 +1,18 @@
 """A centre-point detector: a small backbone, a feature pyramid and one rotated box for each cell."""
 
 import math
+from typing import Any, ClassVar
 
 import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from coatprint.tracking.geometry import TYPICAL_WIDTH
+
 STRIDE = 8
 TORSO_PIXELS = 64  # Pictures are scaled to make a torso about this long.
 SIZE_MULTIPLE = 32
-TYPICAL_WIDTH = 0.42  # of the length
 # Channels of the head. The axis is twice the heading, so it is the same for a cow and her reverse
 # and can be learned even where head and tail look alike.
 CENTRE, OFFSET, SIZE, AXIS, FORWARD = slice(0, 1), slice(1, 3), slice(3, 5), slice(5, 7), slice(7, 9)
@@ -38,6 +40,8 @@ def _contrasts(images: Tensor) -> Tensor:
 
 
 class TorsoDetector(nn.Module):
+    manifest_fields: ClassVar[dict[str, Any]] = {"torso_pixels": TORSO_PIXELS, "size_multiple": SIZE_MULTIPLE}
+
     def __init__(self, backbone: str, pretrained: bool = False, channels: int = 64) -> None:
         super().__init__()
         trunk = timm.create_model(backbone, pretrained=pretrained, features_only=True, out_indices=(2, 3, 4))

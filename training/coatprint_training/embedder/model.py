@@ -1,5 +1,7 @@
 """ResNet18 without its last stage, turning a head-right torso into a unit vector."""
 
+from typing import Any, ClassVar
+
 import timm
 import torch
 from torch import Tensor, nn
@@ -20,6 +22,12 @@ def _contrasts(crops: Tensor) -> Tensor:
 
 
 class CoatEmbedder(nn.Module):
+    manifest_fields: ClassVar[dict[str, Any]] = {
+        "width": CROP_SIZE[0],
+        "height": CROP_SIZE[1],
+        "dimensions": DIMENSIONS,
+    }
+
     def __init__(self, backbone: str, pretrained: bool = False) -> None:
         super().__init__()
         trunk = timm.create_model(backbone, pretrained=pretrained, features_only=True, out_indices=(3,))

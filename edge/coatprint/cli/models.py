@@ -1,0 +1,72 @@
+"""`coatprint models install`, `list` and `rollback`."""
+
+import argparse
+import json
+from pathlib import Path
+
+from coatprint import control, state
+from coatprint.config import Settings, load_settings
+from coatprint.inference.bundle import Bundle
+from coatprint.inference.devices import Devices
+from coatprint.inference.manifest import ROLES
+from coatprint.models import shelf
+from coatprint.models.changing import Request, prepare
+from coatprint.models.shelf import Install
+from coatprint.times import format_time
+
+
+def main(options: argparse.Namespace) -> None:
+    settings = load_settings(state=options.state, device=getattr(options, "device", None))
+    if options.action == "list":
+        _list(settings, options.json)
+    elif options.action == "install":
+        _install(settings, options.bundle, options.force)
+    else:
+        with state.reading(settings.state), shelf.changing(settings.state):  # A mistyped folder is not made.
+            _send(settings, Request())
+
+
+def _install(settings: Settings, folder: Path, force: bool) -> None:
+    bundle = Bundle.open(folder)
+    # Here first, so that a file which crashes its loader cannot take a running box with it.
+    for spec in bundle.manifest.specs.values():
+        Devices("cpu").load(bundle, spec)
+    if bundle.manifest.embedder:
+        bundle.strangers(bundle.manifest.embedder)
+    source = "".join(each if each.isprintable() else "?" for each in folder.resolve().name)
+    with shelf.changing(settings.state):
+        _send(settings, Request(bundle=shelf.store(settings.state, bundle), source=source, force=force))
+
+
+def _send(settings: Settings, request: Request) -> None:
+    print(
+        control.ask(
+            settings.state,
+            request.model_dump_json().encode(),
+            lambda database: prepare(request, settings, database).commit(database),
+        )
+    )
+
+
+def _list(settings: Settings, as_json: bool) -> None:
+    installs = [Install()]
+    if (settings.state / state.DATABASE).is_file():
+        with state.reading(settings.state, may_be_new=True) as database:
+            installs = [*shelf.installs(database), *installs]
+    active = next(each for each in installs if not each.rolled_back)
+    rows = [
+        {
+            "status": "active" if each is active else "rolled back" if each.rolled_back else "earlier",
+            "installed": format_time(each.time) if each.number else None,
+            **{role: getattr(each, role) or "starter" for role in ROLES},
+            "source": each.source,
+        }
+        for each in installs
+    ]
+    if as_json:
+        print("\n".join(map(json.dumps, rows)))
+        return
+    for row in ({key: key.upper() for key in rows[0]}, *rows):
+        print("{:<13}{:<26}{:<21}{:<21}{}".format(*(value or "-" for value in row.values())))
+    if settings.models:
+        print(f"The `models` setting overrides these with {settings.models}.")

@@ -1,0 +1,1 @@
+"""Which models a box uses, and changing them without losing a cow."""

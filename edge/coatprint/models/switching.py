@@ -1,0 +1,54 @@
+"""Takes a change of models into a running box: prepared beside the cameras, switched between two frames."""
+
+import logging
+import queue
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import Future
+
+import pydantic
+
+from coatprint import state
+from coatprint.config import Settings
+from coatprint.errors import CoatprintError
+from coatprint.models.changing import Change, Request, prepare
+from coatprint.models.loading import Models
+
+log = logging.getLogger(__name__)
+
+
+class Switchboard:
+    def __init__(
+        self, settings: Settings, database: sqlite3.Connection, use: Callable[[Models], None]
+    ) -> None:
+        self._settings, self._database, self._use = settings, database, use
+        self._ready: queue.SimpleQueue[tuple[Change, Future[str]]] = queue.SimpleQueue()
+
+    def answer(self, message: bytes, is_wanted: Callable[[], bool]) -> str:
+        """Prepare in the caller's thread, and wait for `switch`."""
+        try:
+            request = Request.model_validate_json(message)
+        except pydantic.ValidationError:
+            raise CoatprintError("The box does not know that request. Restart it after an upgrade.") from None
+        with state.reading(self._settings.state) as snapshot:
+            change = prepare(request, self._settings, snapshot)
+        if not is_wanted():
+            log.info("The command that asked for other models was stopped, so nothing has changed.")
+            return ""
+        switched: Future[str] = Future()
+        self._ready.put((change, switched))
+        return switched.result()
+
+    def switch(self) -> None:
+        """Call this often, from the thread that analyses frames."""
+        if self._ready.empty():
+            return
+        change, switched = self._ready.get()
+        try:
+            outcome = change.commit(self._database)
+        except (CoatprintError, sqlite3.OperationalError) as error:
+            switched.set_exception(CoatprintError(f"The switch failed ({error}), so the old models run on."))
+            return
+        self._use(change.models)
+        log.info("%s", outcome)
+        switched.set_result(outcome)

@@ -1,0 +1,67 @@
+"""Turns whatever the user named into one bundle."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from coatprint.config import load_settings
+from coatprint.errors import CoatprintError
+from coatprint.inference.bundle import STARTER, Bundle
+from coatprint.inference.devices import require_tensorrt
+from coatprint.inference.manifest import FILE_NAME, Precision
+from coatprint_export.bundle import build_engines, check_destination, write_bundle
+from coatprint_export.candidate import Candidate
+from coatprint_export.from_bundle import candidates_of_bundle
+from coatprint_export.from_onnx import candidate_of_onnx
+from coatprint_export.spec import read_spec
+
+log = logging.getLogger(__name__)
+
+
+def export(
+    folders: Sequence[Path],
+    onnx_files: Mapping[Any, Path],
+    spec_file: Path | None,
+    out: Path,
+    precision: Precision | None,
+    tensorrt: bool,
+) -> Iterator[str]:
+    """Yield the report's lines. What is quick to check is checked before any long work."""
+    if spec_file and not onnx_files:
+        raise CoatprintError(
+            "--spec describes a model trained elsewhere. Name it with --embedder or --detector."
+        )
+    specs = {role: read_spec(spec_file, role) for role in onnx_files}
+    if tensorrt:
+        require_tensorrt()
+    if not folders and not onnx_files:
+        folders = [out if (out / FILE_NAME).exists() else STARTER]
+    in_place = out.resolve() in [folder.resolve() for folder in folders]
+    if in_place and (precision or onnx_files or len(folders) > 1 or not tensorrt):
+        raise CoatprintError(f"{out} is both read and written, and could be lost. Give another --out.")
+    if not in_place:
+        check_destination(out)
+        candidates = [candidate for folder in folders for candidate in _candidates(folder)]
+        roles = [*(candidate.role for candidate in candidates), *onnx_files]
+        if len(set(roles)) < len(roles):
+            raise CoatprintError("A bundle holds one detector and one embedder. Name at most one of each.")
+        candidates += [candidate_of_onnx(role, path, specs[role]) for role, path in onnx_files.items()]
+        yield from write_bundle(candidates, precision, out)
+        if folders == [STARTER]:
+            log.info("No model was named, so these are the starter's.")
+    if tensorrt:
+        yield from build_engines(Bundle.open(out), load_settings().engines)
+
+
+def _candidates(folder: Path) -> list[Candidate]:
+    if (folder / FILE_NAME).exists():
+        return candidates_of_bundle(Bundle.open(folder))
+    if not (folder / "settings.json").is_file():
+        raise CoatprintError(
+            f"{folder} has no settings.json or {FILE_NAME}. Name a folder made by coatprint-train or "
+            "coatprint-export, or give an ONNX file to --embedder or --detector."
+        )
+    from coatprint_export.from_run import candidate_of_run  # Only this needs torch.
+
+    return [candidate_of_run(folder)]
