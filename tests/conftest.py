@@ -20,6 +20,7 @@ def own_home(tmp_path, monkeypatch):
     (tmp_path / "no-settings.toml").touch()
     monkeypatch.setenv("COATPRINT_CONFIG", str(tmp_path / "no-settings.toml"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "default-state"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "default-cache"))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "default-config"))
 
 

@@ -89,7 +89,9 @@ def after_detector(opset: int, spec: ForeignDetector, shape: Sequence[int], name
     columns = shape[0 if by_column else 1] if len(shape) == 2 else 0
     count = columns - 4 - rotated - objectness
     if (columns != 6 + rotated if ranked else count < 1) or columns > max(shape[by_column], 7):
-        raise Unfit(f'its output for one picture has the shape {list(shape)}, which is no "{spec.output}"')
+        is_wide = len(shape) == 2 and shape[0] < shape[1]
+        likely = '"yolo" or "yolo-obb"' if is_wide else '"yolov5" or an end2end form'
+        raise Unfit(f'its output has the shape {list(shape)}, which is no "{spec.output}"; try {likely}')
     if ranked:
         count = named
     if spec.classes is None and count > 1:

@@ -20,7 +20,7 @@ from coatprint.inference.onnx_runner import OnnxRunner
 from coatprint.inference.precision import to_half
 from coatprint.inference.runner import DeviceError, Runner, shape_ranges
 from coatprint_export.candidate import EXACT, Candidate
-from coatprint_export.graphs import serialised
+from coatprint_export.graphs import rounded_as_on_a_gpu, serialised
 
 REFERENCE_EXAMPLES = {"detector": 2, "embedder": 7}
 _TIMED_RUNS, _TIMED_SECONDS = 30, 1.0
@@ -87,8 +87,14 @@ def _prove(candidate: Candidate, manifest: Manifest, content: bytes) -> str:
     limit = 1 if "fp16" in (spec.precision, candidate.fields.get("precision")) else EXACT
     try:
         runner = OnnxRunner("CPU", content, shape_ranges(spec))
-        run = runner if spec.batch else runner.run_batch
-        results = [parity.check(role, run, *examples, limit=limit) for examples in candidate.examples]
+        runners = [runner]
+        if spec.precision == "fp16":
+            runners.append(OnnxRunner("CPU", serialised(rounded_as_on_a_gpu(candidate.graph)), shape_ranges(spec)))
+        results = [
+            parity.check(role, each if spec.batch else each.run_batch, *examples, limit=limit)
+            for each in runners
+            for examples in candidate.examples
+        ]
     except DeviceError as error:
         remedy = "Try --precision fp32." if spec.precision == "fp16" else "Check that it is in eval mode."
         raise CoatprintError(

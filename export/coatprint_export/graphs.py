@@ -9,7 +9,7 @@ import onnx.inliner
 import onnx.version_converter
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from coatprint.inference.precision import keep_needed
+from coatprint.inference.precision import keep_needed, tensors_of_type, to_full
 
 OPSET = 18  # Old enough for the runtimes on a Jetson.
 TENSORS = {"detector": ("images", "torsos"), "embedder": ("crops", "vectors")}
@@ -67,6 +67,25 @@ def with_any_batch(model: ModelProto, batch: int) -> ModelProto:
                 graph.initializer.append(numpy_helper.from_array(np.asarray(shape), node.input[1]))
     keep_needed(graph, list(graph.node))
     set_batch(model, None)
+    return model
+
+
+def rounded_as_on_a_gpu(model: ModelProto) -> ModelProto:
+    """Return an FP32 copy of an FP16 graph that rounds, and overflows, after each FP16 layer.
+
+    A CPU has few FP16 kernels, so ONNX Runtime would run the graph itself with more precision than a GPU.
+    """
+    model, nodes = copy.deepcopy(model), []
+    halves = tensors_of_type(model, TensorProto.FLOAT16)
+    to_full(model)
+    for node in model.graph.node:
+        nodes.append(node)
+        for index, name in enumerate(node.output):
+            if name in halves:
+                node.output[index] = f"{name}.exact"
+                nodes.append(helper.make_node("Cast", [f"{name}.exact"], [f"{name}.rounded"], to=TensorProto.FLOAT16))
+                nodes.append(helper.make_node("Cast", [f"{name}.rounded"], [name], to=TensorProto.FLOAT))
+    keep_needed(model.graph, nodes)
     return model
 
 

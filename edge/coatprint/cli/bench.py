@@ -87,8 +87,8 @@ def _in_words(report: dict[str, Any]) -> str:
             "Video: {}, {}x{}.\n".format(report["video"], *report["size"]),
             f"{'stage':<8}{'ms each':>9}{'times a second':>16}{'ms a second of video':>22}",
             *rows,
-            f"\nOne camera takes {report['cores_for_one_camera']:.2f} cores. {report['cameras_timed']} at once "
-            f"gave {report['times_real_time']} seconds of video each second.",
+            f"\nOne camera takes {report['cores_for_one_camera']:.2f} cores.",
+            f"{report['cameras_timed']} at once gave {report['times_real_time']} seconds of video a second.",
             f"This box can carry {report['cameras']} such cameras, at {LOAD:.0%} load.",
         ]
     )

@@ -188,7 +188,8 @@ class HerdStore:
         """Return the latest looks of the cows who were seen last, oldest first, with whose they are."""
         rows = self._sql(
             "SELECT looks.id, coalesce(merged_into, cow) FROM looks "
-            "CROSS JOIN sightings s ON s.id = sighting CROSS JOIN cows ON cows.id = cow ORDER BY looks.id DESC"
+            "CROSS JOIN sightings s ON s.id = sighting CROSS JOIN cows ON cows.id = cow "
+            "ORDER BY looks.id DESC"
         )
         looks: dict[str, list[int]] = {}
         for look, cow in rows:

@@ -38,7 +38,7 @@ class Devices:
                 try:
                     runner = _in_best_precision(spec, prepare(model))
                     break
-                except DeviceError as error:
+                except (DeviceError, OSError) as error:  # The second, if the cache cannot be written.
                     if self.wanted == device:
                         _cpu(model)  # If the bundle is at fault, that is the better message.
                         raise CoatprintError(

@@ -47,7 +47,7 @@ def to_half(model: ModelProto) -> None:
     Preparing pixels and working out boxes lie outside, and stay exact.
     """
     graph = model.graph
-    _drop_idle_casts(graph, floats := _float_tensors(model))
+    _drop_idle_casts(graph, floats := tensors_of_type(model, TensorProto.FLOAT))
     weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     after_heavy = _reached(graph.node, downstream=True)
     before_heavy = _reached(reversed(graph.node), downstream=False)
@@ -110,11 +110,11 @@ def keep_needed(graph: GraphProto, nodes: list[NodeProto]) -> None:
     graph.ClearField("value_info")
 
 
-def _float_tensors(model: ModelProto) -> set[str]:
+def tensors_of_type(model: ModelProto, element: int) -> set[str]:
     graph = onnx.shape_inference.infer_shapes(model).graph
     values = (*graph.input, *graph.output, *graph.value_info)
-    return {each.name for each in values if each.type.tensor_type.elem_type == TensorProto.FLOAT} | {
-        each.name for each in graph.initializer if each.data_type == TensorProto.FLOAT
+    return {each.name for each in values if each.type.tensor_type.elem_type == element} | {
+        each.name for each in graph.initializer if each.data_type == element
     }
 
 
