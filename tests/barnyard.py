@@ -8,6 +8,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import pytest
 
 from coatprint.simulation.lane import film
 from coatprint.times import parse_time
@@ -85,3 +86,18 @@ def remux(source, target, **options):
                 packet.stream = stream
                 out.mux(packet)
     return target
+
+
+def ramp(path, fps=25, seconds=4, size=(160, 90), start=DAY_1, codec="libx264"):
+    """Each picture is as bright as 50 times its time."""
+    pictures = (
+        np.full((*size[::-1], 3), 50 * index / fps, np.uint8) for index in range(round(fps * seconds))
+    )
+    write_recording(path, pictures, fps, start, codec)
+    return path
+
+
+def assert_is_the_ramp(found):
+    times = np.array([frame.time - DAY_1 for frame in found])
+    assert times == pytest.approx(np.arange(20) / 5, abs=0.1)
+    assert [frame.grey((8, 4))[2, 4] for frame in found] == pytest.approx(50 * times, abs=4)

@@ -8,7 +8,7 @@ from hypothesis import settings
 from barnyard import BIN, DAY, DAY_1, make_clip
 from coatprint.simulation.cow import random_cow
 from coatprint.simulation.lane import Lane
-from servers import Mosquitto, Subscriber, program
+from servers import Mediamtx, Mosquitto, Subscriber, program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -98,3 +98,17 @@ def certificate(tmp_path_factory):
         capture_output=True,
     )
     return folder / "cert.pem", folder / "key.pem"
+
+
+@pytest.fixture
+def mediamtx(tmp_path, running, certificate):
+    return running(Mediamtx(tmp_path / "mediamtx", certificate)).start()
+
+
+@pytest.fixture(scope="session")
+def loops(tmp_path_factory, herd):
+    folder = tmp_path_factory.mktemp("loops")
+    return {
+        codec: make_clip(folder / f"{codec}.mp4", Lane(seed=1, speed=1.5), herd, order, codec=codec).path
+        for codec, order in (("libx264", [0, 1]), ("libx265", [2, 3]))
+    }

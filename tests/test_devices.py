@@ -86,7 +86,7 @@ def test_pictures_of_any_size_run_and_gpu_memory_is_bounded_and_given_back(boot,
     assert len(driver.pinned) == 2 * 24
     del runner
     gc.collect()
-    assert not (driver.on_gpu or driver.pinned or driver.graphs or driver.streams)
+    assert [driver.on_gpu, driver.pinned, driver.graphs, driver.streams] == [{}] * 4
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,9 @@ def test_pictures_of_any_size_run_and_gpu_memory_is_bounded_and_given_back(boot,
         (lambda content: content[:-9] + b"bit rot !", "is damaged"),
     ],
 )
-def test_an_engine_that_no_longer_fits_is_rebuilt_with_the_reason(tmp_path, boot, load, caplog, change, reason):
+def test_an_engine_that_no_longer_fits_is_rebuilt_with_the_reason(
+    tmp_path, boot, load, caplog, change, reason
+):
     boot()
     load()
     (path,) = (tmp_path / "engines").glob("*.engine")
@@ -186,7 +188,9 @@ def test_onnx_runtime_may_not_slip_back_to_the_cpu(load, monkeypatch):
     assert load("auto").name == "CUDA, FP16 (TensorRT is not installed)"
 
 
-@pytest.mark.parametrize("flag", ["--device=cuda", "--device=tensorrt", "--decoder=nvdec", "--decoder=jetson"])
+@pytest.mark.parametrize(
+    "flag", ["--device=cuda", "--device=tensorrt", "--decoder=nvdec", "--decoder=jetson"]
+)
 def test_without_a_gpu_a_named_one_is_one_line(first_day, flag):
     assert flag.partition("=")[2] in error_line("run", flag, "--camera", f"lane={first_day.path}")
 
@@ -232,7 +236,9 @@ def test_boxes_must_lie_within_a_hundredth_of_a_torso(column, change, passes):
     assert agrees("detector", expected, found[:, ::-1]) == passes
 
 
-@pytest.mark.parametrize(("cosine", "length", "passes"), [(0.9992, 1, True), (0.9988, 1, False), (1, 1.01, False)])
+@pytest.mark.parametrize(
+    ("cosine", "length", "passes"), [(0.9992, 1, True), (0.9988, 1, False), (1, 1.01, False)]
+)
 def test_vectors_must_have_a_cosine_of_0_999(cosine, length, passes):
     found = length * np.array([[cosine, (1 - cosine**2) ** 0.5]])
     assert agrees("embedder", np.array([[1.0, 0]]), found) == passes
@@ -264,5 +270,7 @@ def test_inputs_are_split_and_padded_to_suit_the_device(spec, on_gpu, shape, bat
             return batch[:, 0, :9, 0]
 
     given = pictures(*shape)
-    assert (Corner("", shape_ranges(spec, 32 if spec.size is None else 1), on_gpu)(given) == given[:, 0, :9, 0]).all()
+    assert (
+        Corner("", shape_ranges(spec, 32 if spec.size is None else 1), on_gpu)(given) == given[:, 0, :9, 0]
+    ).all()
     assert seen == batches

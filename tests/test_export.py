@@ -45,11 +45,12 @@ def imported(tmp_path, monkeypatch):
 def pooling(given="float[1, 3, 16, 32]", steps="", last="Reshape(pooled, shape)", opset=13):
     """An embedder whose vector is its input in blocks, so that any slip in feeding it shows."""
     return graph(
-        f"""({given} x) => (float y) <int64[2] shape = {{1, -1}}, int64[1] flat = {{-1}}, int64[1] first = {{0}}> {{
+        f"""({given} x) => (float[] y) <int64[2] shape = {{1, -1}},
+            int64[1] flat = {{-1}}, int64[1] first = {{0}}> {{
             {steps or "planes = Identity(x)"}
             pooled = AveragePool<kernel_shape = [8, 8], strides = [8, 8]>(planes)
             y = {last}
-        }}""".replace("float y", "float[] y"),
+        }}""",
         opset,
     )
 
@@ -61,6 +62,7 @@ def blocks(planes):
 
 CROP = np.random.default_rng(0).integers(0, 256, (2, 4, 3), np.uint8).repeat(8, axis=0).repeat(8, axis=1)
 RGB = ((CROP[..., ::-1] / 255 - MEAN) / STD).transpose(2, 0, 1)
+BGR = CROP.transpose(2, 0, 1).astype(float)
 GREY = cv2.cvtColor(CROP, cv2.COLOR_BGR2GRAY) / 255
 NHWC = "planes = Transpose<perm = [0, 3, 1, 2]>(x)"
 AS_FLOAT = "planes = Cast<to = 1>(x)"
@@ -77,8 +79,8 @@ AS_FLOAT = "planes = Cast<to = 1>(x)"
         (pooling("float[4, 3, 16, 32]", last="Flatten(pooled)"), IMAGENET, RGB),
         (pooling("float16[1, 3, 16, 32]", AS_FLOAT), IMAGENET, RGB),
         (pooling(last="Identity(pooled)"), f'{IMAGENET}output = "flatten"', RGB),
-        (pooling(), 'colour = "BGR"\ndivide_by = 1\nmean = 110\nstd = 58', (CROP.transpose(2, 0, 1) - 110.0) / 58),
-        (pooling("uint8[1, 3, 16, 32]", AS_FLOAT), 'colour="bgr"\ndivide_by=1\nmean=0\nstd=1', CROP.transpose(2, 0, 1) * 1.0),
+        (pooling(), 'colour = "BGR"\ndivide_by = 1\nmean = 110\nstd = 58', (BGR - 110) / 58),
+        (pooling("uint8[1, 3, 16, 32]", AS_FLOAT), 'colour="bgr"\ndivide_by=1\nmean=0\nstd=1', BGR),
         (pooling("float[1, 1, 16, 32]"), 'colour = "gray"\nmean = 0.5\nstd = 0.5', [2 * GREY - 1]),
         (pooling(), IMAGENET.replace("rgb", "grey"), (GREY - MEAN[:, None, None]) / STD[:, None, None]),
     ],
@@ -100,7 +102,9 @@ def test_an_embedder_is_fed_as_its_spec_says_and_takes_any_batch(imported, model
 def test_each_way_of_resizing(imported, resize, crop):
     embedder = Embedder(imported("embedder", pooling(), f"{IMAGENET}resize = {resize}"), Devices())
     expected = np.pad(crop, ((0, 0), (8, 8), (0, 0)), constant_values=7) if "fill" in resize else CROP
-    assert embedder([crop])[0] == pytest.approx(embedder([expected])[0], abs=0.02 if "stretch" in resize else 1e-5)
+    assert embedder([crop])[0] == pytest.approx(
+        embedder([expected])[0], abs=0.02 if "stretch" in resize else 1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -183,9 +187,13 @@ def test_each_yolo_form_finds_the_cows_and_no_other_class(tmp_path, imported, he
 @pytest.mark.parametrize(("form", "heading"), [("yolo-obb", 200), ("yolo", 180), ("yolo", 150)])
 def test_motion_gives_a_yolo_its_headings(tmp_path, imported, herd, first_day, form, heading):
     bundle = imported("detector", yolo(tmp_path / "yolo.onnx", form), f'output = "{form}"\nclasses = 1')
-    clip = make_clip(tmp_path / "clip.mp4", Lane(seed=3, heading=heading), herd, [1, 2], first_day.start + 600)
+    clip = make_clip(
+        tmp_path / "clip.mp4", Lane(seed=3, heading=heading), herd, [1, 2], first_day.start + 600
+    )
     coatprint("run", "--camera", f"lane={first_day.path}")
-    coatprint("run", "--camera", f"lane={clip.path}", "--models", bundle.folder, "--events", tmp_path / "events")
+    coatprint(
+        "run", "--camera", f"lane={clip.path}", "--models", bundle.folder, "--events", tmp_path / "events"
+    )
     sightings = read_events(tmp_path / "events", "sighting")
     assert [each["status"] for each in sightings] == ["known", "known"]
     for sighting in sightings:
@@ -218,7 +226,9 @@ def test_fp16_is_in_the_graph_and_can_be_taken_out_again(tmp_path):
         types = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
         assert {types[node.input[1]] for node in model.graph.node if node.op_type == "Conv"} == {10}
         # Casts at the ends only: one in the middle would cost a pass over the feature map.
-        assert sum(node.op_type == "Cast" for node in model.graph.node) <= {"detector": 8, "embedder": 4}[role]
+        assert (
+            sum(node.op_type == "Cast" for node in model.graph.node) <= {"detector": 8, "embedder": 4}[role]
+        )
         full = in_precision(half, "fp32")
         assert 10 not in {tensor.data_type for tensor in onnx.load_from_string(full).graph.initializer}
         inputs = {model.graph.input[0].name: bundle.reference(spec)[0]}
@@ -229,7 +239,9 @@ def test_fp16_is_in_the_graph_and_can_be_taken_out_again(tmp_path):
 def test_a_model_that_fp16_spoils_is_refused(tmp_path, imported):
     model = pooling(last="Flatten(pooled) z = MatMul(y, weights)")
     model.graph.output[0].name = "z"
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(24, dtype=np.float32) * 6e4, "weights"))
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(np.eye(24, dtype=np.float32) * 6e4, "weights")
+    )
     with pytest.raises(CoatprintError, match=r"FP16 embedder differs from model\.onnx.*--precision fp32"):
         imported("embedder", model, IMAGENET, "fp16")
     assert not (tmp_path / "bundle").exists()
@@ -249,4 +261,6 @@ def test_export_never_overwrites_what_it_was_given_or_did_not_make(tmp_path):
     assert "could be lost" in refusal("--precision", "fp16", "--out", bundle)
     assert "Leave out --tensorrt" in refusal("--tensorrt", "--out", bundle)
     assert (tmp_path / "embedder.onnx").read_text() == "mine"
-    assert json.loads((bundle / "manifest.json").read_text()) == json.loads((STARTER / "manifest.json").read_text())
+    assert json.loads((bundle / "manifest.json").read_text()) == json.loads(
+        (STARTER / "manifest.json").read_text()
+    )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from barnyard import coatprint, error_line, read_events
+from barnyard import coatprint, command, error_line, read_events
 
 ROOT = Path(__file__).parent.parent
 
@@ -50,6 +50,10 @@ def test_from_a_wheel_the_demo_names_the_same_cows_again(tmp_path, repository):
     assert len(enrolled) == 6
     assert set(again) == set(enrolled)
     assert f"{len(again)} of 18 sightings" in output
+    assert (
+        "FP16"
+        in command("coatprint-export", "--precision=fp16", "--out", tmp_path / "half", folder=folder).stdout
+    )
     assert "[cpu,train]" in error_line("starter", name=folder / "coatprint-train")
 
 

@@ -33,7 +33,9 @@ class Box:
                 broker,
                 folder,
                 "barn",
-                lambda online: events.Status(**ENVELOPE, online=online, stream=stream, release="0"),
+                lambda online: events.Status(
+                    **ENVELOPE, online=online, stream=stream, release="0", device="CPU", decoder="software"
+                ),
             )
             stack.callback(self.publisher.close, 10)
             self.stop = stack.pop_all().close

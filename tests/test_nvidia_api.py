@@ -80,5 +80,7 @@ def test_every_tensorrt_call_exists_with_these_arguments(tmp_path, version):
 
 @pytest.mark.parametrize("version", ["12.9.4", "13.1.1"])
 def test_every_cuda_call_exists_with_these_arguments(tmp_path, version):
-    checked = compare(tmp_path, f"cuda-bindings=={version}", "cuda.bindings.driver", "cuda/bindings/driver.py")
+    checked = compare(
+        tmp_path, f"cuda-bindings=={version}", "cuda.bindings.driver", "cuda/bindings/driver.py"
+    )
     assert {"cuGraphInstantiate", "CUstream_flags.CU_STREAM_NON_BLOCKING"} < set(checked)

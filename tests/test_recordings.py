@@ -7,54 +7,49 @@ import cv2
 import numpy as np
 import pytest
 
-from barnyard import DAY_1, error_line, remux
+from barnyard import DAY_1, assert_is_the_ramp, error_line, ramp, remux
+from coatprint.video.decoders import Decoders
 from coatprint.video.recording import Recording, in_time_order
-from coatprint.video.writing import write_recording
 
 
-def ramp(path, fps=25, seconds=4, size=(160, 90), start=DAY_1, codec="libx264"):
-    """Each picture is as bright as 50 times its time."""
-    pictures = (
-        np.full((*size[::-1], 3), 50 * index / fps, np.uint8) for index in range(round(fps * seconds))
-    )
-    write_recording(path, pictures, fps, start, codec)
-    return path
-
-
-def frames(path, start=DAY_1):
-    return list(Recording("lane", path, start, 5, 0.22).frames())
-
-
-def assert_is_the_ramp(found):
-    times = np.array([frame.time - DAY_1 for frame in found])
-    assert times == pytest.approx(np.arange(20) / 5, abs=0.1)
-    assert [frame.grey((8, 4))[2, 4] for frame in found] == pytest.approx(50 * times, abs=4)
+@pytest.fixture(params=["software", "gstreamer"])
+def frames(request):
+    decoders = Decoders(request.param)
+    return lambda path, start=DAY_1: list(Recording("lane", path, start, 5, 0.22).frames(decoders))
 
 
 @pytest.mark.parametrize("fps", [5, 12, 25, 30])
-def test_five_frames_a_second_from_any_rate(tmp_path, fps):
+def test_five_frames_a_second_from_any_rate(tmp_path, frames, fps):
     assert_is_the_ramp(frames(ramp(tmp_path / "clip.mp4", fps), start=None))
 
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
 @pytest.mark.parametrize("container", ["matroska", "mpegts", "mp4"])
-def test_containers_and_codecs_give_the_same_frames(tmp_path, codec, container, caplog):
+def test_containers_and_codecs_give_the_same_frames(tmp_path, frames, codec, container, caplog):
     source = ramp(tmp_path / "source.mp4", codec=codec)
     assert_is_the_ramp(frames(remux(source, tmp_path / "Kuh ä: 1.mp4", format=container)))
     assert not caplog.text
 
 
 @pytest.mark.parametrize(
-    ("container", "codec", "pixels"),
+    ("frames", "container", "codec", "pixels"),
     [
-        ("mpeg", "libx264", "yuv420p"),
-        ("h264", "libx264", "yuv420p"),
-        ("avi", "mjpeg", "yuvj422p"),
-        ("avi", "libx264", "yuv420p"),
-        ("matroska", "libx264", "yuv420p10le"),
+        ("software", "avi", "mjpeg", "yuvj422p"),
+        *(
+            (decoder, container, "libx264", pixels)
+            for decoder in ("software", "gstreamer")
+            for container, pixels in (
+                ("mpeg", "yuv420p"),
+                ("h264", "yuv420p"),
+                ("avi", "yuv420p"),
+                ("matroska", "yuv420p10le"),
+                ("mp4", "yuvj420p"),
+            )
+        ),
     ],
+    indirect=["frames"],
 )
-def test_program_streams_raw_streams_and_other_pixel_formats(tmp_path, container, codec, pixels):
+def test_program_streams_raw_streams_and_other_pixel_formats(tmp_path, frames, container, codec, pixels):
     with av.open(tmp_path / "clip.mp4", "w", format=container) as out:
         stream = out.add_stream(codec, 25, width=160, height=90, pix_fmt=pixels)
         for index in range(100):
@@ -70,7 +65,7 @@ def test_program_streams_raw_streams_and_other_pixel_formats(tmp_path, container
     assert found[0].chroma[0].shape == (45, 80)
 
 
-def test_joined_clips_of_two_sizes_run_on_in_time(tmp_path):
+def test_joined_clips_of_two_sizes_run_on_in_time(tmp_path, frames):
     parts = [ramp(tmp_path / f"{width}.ts", size=(width, 90)).read_bytes() for width in (160, 120)]
     (tmp_path / "joined.ts").write_bytes(b"".join(parts))
     found = frames(tmp_path / "joined.ts")
@@ -91,7 +86,7 @@ def test_cameras_are_merged_in_time_order(tmp_path):
     recordings = [
         Recording(name, path, DAY_1 + delay, 5, 0.22) for name, delay in (("a", 0), ("b", 1.1), ("c", 9))
     ]
-    items = list(in_time_order(recordings))
+    items = list(in_time_order(recordings, Decoders()))
     batches = [item for item in items if isinstance(item, list)]
     times = [frame.time for batch in batches for frame in batch]
     assert times == sorted(times)
@@ -136,7 +131,7 @@ def test_a_bad_file_is_one_line_and_leaves_no_state(tmp_path, name):
         "keyint=25:bframes=0:intra-refresh=1",
     ],
 )
-def test_frames_that_are_never_decoded_change_no_analysed_pixel(tmp_path, tuning):
+def test_frames_that_are_never_decoded_change_no_analysed_pixel(tmp_path, frames, tuning):
     texture = cv2.resize(np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8), (160, 96))
     with av.open(tmp_path / "clip.mp4", "w") as out:
         stream = out.add_stream(

@@ -7,38 +7,26 @@ from contextlib import closing
 
 import pytest
 
-from barnyard import error_line, make_clip, read_events
+from barnyard import error_line, read_events
 from coatprint.config import Camera
-from coatprint.simulation.lane import Lane
 from coatprint.times import parse_time
 from coatprint.video import live
+from coatprint.video.decoders import Decoders
+from coatprint.video.ffmpeg import FfmpegDecoder
 from coatprint.video.live import LiveCameras, StreamClock
-from servers import HOST, PASSWORD, Mediamtx, StreamingCamera, wait_for
-
-
-@pytest.fixture
-def mediamtx(tmp_path, running, certificate):
-    return running(Mediamtx(tmp_path / "mediamtx", certificate)).start()
-
-
-@pytest.fixture(scope="module")
-def loops(tmp_path_factory, herd):
-    folder = tmp_path_factory.mktemp("loops")
-    return {
-        codec: make_clip(folder / f"{codec}.mp4", Lane(seed=1, speed=1.5), herd, order, codec=codec).path
-        for codec, order in (("libx264", [0, 1]), ("libx265", [2, 3]))
-    }
+from servers import HOST, PASSWORD, StreamingCamera, wait_for
 
 
 def states(subscriber, camera):
     return [status["state"] for status in subscriber.on(f"camera/{camera}/status")]
 
 
-def test_identities_reach_a_subscriber(mediamtx, mosquitto, subscriber, loops, running, background):
+@pytest.mark.parametrize("decoder", ["software", "gstreamer"])
+def test_identities_reach_a_subscriber(decoder, mediamtx, mosquitto, subscriber, loops, running, background):
     for name, codec in (("h264", "libx264"), ("h265", "libx265")):
         running(StreamingCamera(mediamtx, name, loops[codec]))
     cameras = [f"--camera={name}={mediamtx.url(name)}" for name in ("h264", "h265")]
-    box = background("run", "--box", "barn", "--broker", mosquitto.url, *cameras)
+    box = background("run", "--box", "barn", "--decoder", decoder, "--broker", mosquitto.url, *cameras)
 
     def named(camera):
         return {e["cow"] for e in subscriber.on(f"camera/{camera}/identity") if e["cow"] and not e["ended"]}
@@ -52,6 +40,8 @@ def test_identities_reach_a_subscriber(mediamtx, mosquitto, subscriber, loops, r
     identities = subscriber.on("camera/+/identity")
     assert {e["track"] for e in identities} == {e["track"] for e in identities if e["ended"]}
     assert abs(parse_time(identities[-1]["time"]) - time.time()) < 60
+    assert subscriber.on("status")[0]["decoder"] == decoder
+    assert subscriber.on("status")[0]["device"].startswith("CPU")
     assert states(subscriber, "h264")[-2:] == ["online", "stopped"]
     assert "marker" not in box.log.read_text() + str([message.payload for message in subscriber.messages])
 
@@ -124,9 +114,9 @@ def test_a_settings_file_gives_the_login_for_rtsps(
 def test_a_slow_box_skips_frames_and_stays_live(slow, mediamtx, loops, running, monkeypatch):
     running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
     if slow == "decoding":
-        decode = live._decode
-        monkeypatch.setattr(live, "_decode", lambda *given: (time.sleep(0.3), decode(*given))[1])
-    with closing(LiveCameras({"lane": Camera(source=mediamtx.url("lane"))}, hz=5)) as cameras:
+        decode = FfmpegDecoder._pictures
+        monkeypatch.setattr(FfmpegDecoder, "_pictures", lambda *given: (time.sleep(0.3), decode(*given))[1])
+    with closing(LiveCameras({"lane": Camera(source=mediamtx.url("lane"))}, 5, Decoders())) as cameras:
         wait_for(lambda: cameras.take(1), "a frame")
         time.sleep(8)  # Ten frames a second pile up, if anything lets them.
         (frame,) = cameras.take(10)
@@ -136,11 +126,11 @@ def test_a_slow_box_skips_frames_and_stays_live(slow, mediamtx, loops, running, 
 def test_a_short_stall_does_not_cost_the_wait_for_a_key_frame(mediamtx, loops, running, monkeypatch):
     running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
     monkeypatch.setattr(live, "CATCH_UP_SECONDS", 4)  # Ample, also on a busy machine.
-    decode, stamps = live._decode, []
+    decode, stamps = FfmpegDecoder._pictures, []
     monkeypatch.setattr(
-        live, "_decode", lambda stream, packet: (stamps.append(packet.pts), decode(stream, packet))[1]
+        FfmpegDecoder, "_pictures", lambda self, packet: (stamps.append(packet.pts), decode(self, packet))[1]
     )
-    with closing(LiveCameras({"lane": Camera(source=mediamtx.url("lane"))}, hz=5)) as cameras:
+    with closing(LiveCameras({"lane": Camera(source=mediamtx.url("lane"))}, 5, Decoders())) as cameras:
         wait_for(lambda: len(stamps) > 20 and cameras.take(1), "frames")
         mediamtx.process.send_signal(signal.SIGSTOP)
         time.sleep(2.5)
@@ -153,8 +143,8 @@ def test_a_short_stall_does_not_cost_the_wait_for_a_key_frame(mediamtx, loops, r
 def test_a_stream_without_pictures_is_reported(mediamtx, loops, running, monkeypatch):
     running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
     monkeypatch.setattr(live, "MAX_SECONDS_WITHOUT_PICTURE", 1)
-    monkeypatch.setattr(live, "_decode", lambda *_: [])
-    with closing(LiveCameras({"lane": Camera(source=mediamtx.url("lane"))}, hz=5)) as cameras:
+    monkeypatch.setattr(FfmpegDecoder, "_pictures", lambda *_: [])
+    with closing(LiveCameras({"lane": Camera(source=mediamtx.url("lane"))}, 5, Decoders())) as cameras:
         wait_for(lambda: "no picture" in cameras.health["lane"].detail, "the report")
 
 

@@ -1,7 +1,6 @@
 """The main job, through the real command and the starter models, on simulated recordings."""
 
 import csv
-import hashlib
 import io
 import itertools
 import json
@@ -14,15 +13,14 @@ from collections import Counter
 from contextlib import closing
 
 import numpy as np
-import onnx
 import pytest
 
 from barnyard import coatprint, error_line, read_events, remux
 from coatprint import pipeline, state
 from coatprint.box import run_box
 from coatprint.config import load_settings
-from coatprint.inference.bundle import STARTER
 from coatprint.times import parse_time
+from foreign import variant
 from servers import wait_for
 
 
@@ -168,19 +166,7 @@ def test_a_long_stay_is_cut_into_consecutive_parts(tmp_path, first_day, monkeypa
 
 
 def test_another_embedder_recomputes_the_gallery_and_keeps_the_ids(tmp_path, two_days, second_day):
-    # The same embedder with its axes reversed: as good, and useless against the old vectors.
-    bundle = shutil.copytree(STARTER, tmp_path / "bundle")
-    model = onnx.load(bundle / "embedder.onnx")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(128)[::-1].copy(), "backwards"))
-    model.graph.node.append(onnx.helper.make_node("Gather", ["vectors", "backwards"], ["reversed"], axis=1))
-    model.graph.output[0].name = "reversed"
-    onnx.save(model, bundle / "embedder.onnx")
-    np.save(bundle / "strangers.npy", np.load(bundle / "strangers.npy")[:, ::-1])
-    spec = json.loads((bundle / "manifest.json").read_text())["embedder"]
-    for file in (spec["model"], spec["strangers"]):
-        file["sha256"] = hashlib.sha256((bundle / file["name"]).read_bytes()).hexdigest()
-    (bundle / "manifest.json").write_text(json.dumps({"format": 1, "embedder": spec}))
-
+    bundle = variant(tmp_path / "bundle")
     shutil.copytree(two_days / "after-day-1", tmp_path / "state")
     sightings, messages = run(tmp_path, second_day, "--models", bundle)
     assert "recomputing" in messages

@@ -2,6 +2,9 @@
 
 import itertools
 import json
+import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,9 +12,13 @@ import torch
 
 from barnyard import coatprint, command, error_line, read_events
 from coatprint.errors import CoatprintError
+from coatprint.inference.bundle import STARTER, Bundle
 from coatprint.inference.detector import read_cells
 from coatprint.tracking.geometry import Torso, cut_out, turn
-from coatprint_export.compiling import check_parity, to_onnx
+from coatprint_export.bundle import write_bundle
+from coatprint_export.candidate import Candidate
+from coatprint_export.from_run import to_onnx, torch_outputs
+from coatprint_export.graphs import set_batch
 from coatprint_training import trainer
 from coatprint_training.detector.loss import detection_loss, targets
 from coatprint_training.detector.model import TorsoDetector
@@ -32,7 +39,7 @@ def test_train_export_and_run(tmp_path, first_day):
     report = command(
         "coatprint-export", tmp_path / "detector", tmp_path / "embedder", "--out", tmp_path / "bundle"
     )
-    assert report.stdout.count("of PyTorch") == 2
+    assert report.stdout.count("Parity with PyTorch") == 2
     assert b"site-packages" not in (tmp_path / "bundle" / "detector.onnx").read_bytes()
 
     # With a role left out, the starter fills it.
@@ -56,19 +63,45 @@ def test_export_names_a_folder_that_is_no_run(tmp_path):
     )
 
 
-def test_export_refuses_a_model_that_computes_something_else():
-    class Sum(torch.nn.Module):
-        gain = 1.0
-
+@pytest.mark.parametrize("fault", ["gain", "nan", "batch"])
+def test_export_refuses_a_model_that_computes_something_else(tmp_path, fault):
+    class Rows(torch.nn.Module):
         def forward(self, crops):
-            return crops.float().mean((1, 3)) * self.gain
+            return torch.nn.functional.normalize(crops.float().mean((2, 3)))
 
-    model, examples = Sum(), np.ones((7, 4, 4, 1), np.uint8)
-    compiled = to_onnx(model, "embedder", examples)
-    assert check_parity(model, compiled, "embedder", examples) == 0
-    for model.gain in (1.01, float("nan")):
-        with pytest.raises(CoatprintError, match="differs from PyTorch"):
-            check_parity(model, compiled, "embedder", examples)
+    def write(graph):
+        fields = Bundle.open(STARTER).manifest.embedder.model_dump()
+        write_bundle(
+            [Candidate("embedder", "PyTorch", graph, [(crops, outputs)], fields)], None, tmp_path / "out"
+        )
+
+    crops = np.random.default_rng(0).integers(0, 256, (7, 48, 96, 1), np.uint8)
+    graph, outputs = to_onnx(Rows(), "embedder", crops, any_size=False), torch_outputs(Rows(), crops)
+    write(graph)
+    shutil.rmtree(tmp_path / "out")
+    if fault == "batch":
+        set_batch(graph, 1)
+    outputs *= {"gain": 1.01, "nan": np.nan}.get(fault, 1)
+    with pytest.raises(CoatprintError, match="differs from PyTorch"):
+        write(graph)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_timm_embedder_comes_in_by_the_docs(tmp_path, first_day):
+    page = (Path(__file__).parent.parent / "docs" / "export.md").read_text()
+    script, spec = (re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "toml"))
+    # Untrained and small, so that nothing is downloaded and calibrating is quick.
+    script = script.replace("pretrained=True", "pretrained=False").replace("224", "32")
+    command("python", "-c", f"import torch; torch.manual_seed(0)\n{script}", cwd=tmp_path)
+    (tmp_path / "spec.toml").write_text(spec)
+    given = ("--embedder", "resnet18.onnx", "--spec", "spec.toml", "--out", "bundle")
+    assert "cosine 1.0000" in command("coatprint-export", *given, cwd=tmp_path).stdout
+    assert Bundle.open(tmp_path / "bundle").manifest.embedder.batch is None
+    coatprint("models", "install", tmp_path / "bundle")
+    coatprint("run", "--camera", f"lane={first_day.path}", "--events", tmp_path / "events")
+    sightings = read_events(tmp_path / "events", "sighting")
+    assert len(sightings) >= 4
+    assert "known" not in {each["status"] for each in sightings}  # Four cows pass once, so a name is wrong.
 
 
 @pytest.mark.parametrize("heading", [0, 89, 135, 180, 271])

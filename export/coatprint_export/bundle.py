@@ -89,7 +89,9 @@ def _prove(candidate: Candidate, manifest: Manifest, content: bytes) -> str:
         runner = OnnxRunner("CPU", content, shape_ranges(spec))
         runners = [runner]
         if spec.precision == "fp16":
-            runners.append(OnnxRunner("CPU", serialised(rounded_as_on_a_gpu(candidate.graph)), shape_ranges(spec)))
+            runners.append(
+                OnnxRunner("CPU", serialised(rounded_as_on_a_gpu(candidate.graph)), shape_ranges(spec))
+            )
         results = [
             parity.check(role, each if spec.batch else each.run_batch, *examples, limit=limit)
             for each in runners

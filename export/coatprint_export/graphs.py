@@ -83,7 +83,9 @@ def rounded_as_on_a_gpu(model: ModelProto) -> ModelProto:
         for index, name in enumerate(node.output):
             if name in halves:
                 node.output[index] = f"{name}.exact"
-                nodes.append(helper.make_node("Cast", [f"{name}.exact"], [f"{name}.rounded"], to=TensorProto.FLOAT16))
+                nodes.append(
+                    helper.make_node("Cast", [f"{name}.exact"], [f"{name}.rounded"], to=TensorProto.FLOAT16)
+                )
                 nodes.append(helper.make_node("Cast", [f"{name}.rounded"], [name], to=TensorProto.FLOAT))
     keep_needed(model.graph, nodes)
     return model

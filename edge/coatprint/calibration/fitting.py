@@ -12,7 +12,7 @@ from coatprint.herd import matching
 from coatprint.herd.herd import NAME_AT
 from coatprint.inference.manifest import Calibration
 
-_BOUNDS = ((1, 60), (-2, 3), (0, 2))  # slope, even_odds, crowding_weight
+_BOUNDS = np.array([(1, 60), (-2, 3), (0, 2)])  # slope, even_odds, crowding_weight
 _LEEWAY = np.array([3, 0.2, 0.1])  # How far each is expected to be off on a farm.
 
 
@@ -22,28 +22,35 @@ class Trial(NamedTuple):
     weight: float = 1.0
 
 
-def fit(trials: Sequence[Trial], start: Calibration, anchored: bool = False) -> Calibration:
+def fit(trials: Sequence[Trial], start: Calibration, on_farm: bool = False) -> Calibration:
     """Return `start` with the slope and bar under which the answers are most likely.
 
-    If `anchored`, `start` counts as evidence too, so that a few trials move it little.
+    `on_farm` is for trials that are few and may be mislabelled: `start` then counts as evidence too,
+    and no one answer can count for much.
     """
-    first = np.array([start.slope, start.even_odds, start.crowding_weight])
+    first, doubt = constants(start), 0.05 if on_farm else 1e-6
 
-    def calibration(values: Sequence[float]) -> Calibration:
-        slope, even_odds, weight = (round(float(value), 4) for value in values)
-        return start.model_copy(update={"slope": slope, "even_odds": even_odds, "crowding_weight": weight})
-
-    def surprise(values: Sequence[float]) -> float:
-        candidate = calibration(values)
-        total = float(np.square((values - first) / _LEEWAY).sum()) / 2 * anchored
+    def surprise(values: Floats) -> float:
+        candidate = with_constants(start, values)
+        total = float(np.square((values - first) / _LEEWAY).sum()) / 2 * on_farm
         for comparison, row, weight in trials:
             chances = matching.probabilities(comparison, candidate)
-            total -= weight * math.log(1e-6 + max(0, 1 - chances.sum() if row is None else chances[row]))
+            total -= weight * math.log(doubt + max(0, 1 - chances.sum() if row is None else chances[row]))
         return total
 
-    return calibration(
-        scipy.optimize.minimize(surprise, first, method="Nelder-Mead", bounds=_BOUNDS, tol=0.02).x
+    fitted = scipy.optimize.minimize(
+        surprise, first.clip(*_BOUNDS.T), method="Nelder-Mead", bounds=_BOUNDS, tol=0.02
     )
+    return with_constants(start, fitted.x)
+
+
+def constants(calibration: Calibration) -> Floats:
+    return np.array([calibration.slope, calibration.even_odds, calibration.crowding_weight])
+
+
+def with_constants(calibration: Calibration, values: Floats) -> Calibration:
+    slope, even_odds, weight = np.clip(values, *_BOUNDS.T).round(4).tolist()
+    return calibration.model_copy(update={"slope": slope, "even_odds": even_odds, "crowding_weight": weight})
 
 
 def rates(trials: Sequence[Trial], calibration: Calibration) -> dict[str, float]:

@@ -11,9 +11,13 @@ from coatprint.inference.detector import Detector
 from coatprint.inference.devices import Devices
 from coatprint.inference.embedder import Embedder
 from coatprint.inference.manifest import Calibration, Role
-from coatprint.models.shelf import Install, bundle_for
+from coatprint.models.shelf import FOLDER, Install, bundle_for
 
 Model = TypeVar("Model", Detector, Embedder)
+
+
+class InstallDamaged(CoatprintError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,8 @@ def _load(
         bundle = bundle_for(role, install, settings.state, settings.models)
         return kind(bundle, Devices(settings.device, settings.engines))
     except Damaged as error:
-        if error.path.is_relative_to(settings.state / "models"):
-            raise CoatprintError(
+        if error.path.is_relative_to(settings.state / FOLDER):
+            raise InstallDamaged(
                 f"The installed {role} is damaged ({error.path}: {error.cause}). "
                 "Install it again, or run `coatprint models rollback`."
             ) from None

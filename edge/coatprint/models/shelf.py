@@ -15,11 +15,11 @@ import filelock
 from coatprint import state
 from coatprint.errors import CoatprintError
 from coatprint.files import write_atomically
-from coatprint.inference.bundle import STARTER, Bundle
+from coatprint.inference.bundle import STARTER, Bundle, Damaged
 from coatprint.inference.manifest import FILE_NAME, Calibration, Role
 
 KEPT_INSTALLS, KEPT_ROLLED_BACK = 5, 2
-_FOLDER = "models"
+FOLDER = "models"
 _FIRST_SCHEMA = 2
 
 
@@ -80,7 +80,9 @@ def record(database: sqlite3.Connection, install: Install) -> None:
 
 
 def stored_bundle(folder: Path, name: str | None) -> Bundle:
-    return Bundle.open(folder / _FOLDER / name if name else STARTER)
+    if name and not (folder / FOLDER / name / FILE_NAME).is_file():
+        raise Damaged(folder / FOLDER / name / FILE_NAME, "the file is missing")
+    return Bundle.open(folder / FOLDER / name if name else STARTER)
 
 
 def bundle_for(role: Role, install: Install, folder: Path, override: Path | None) -> Bundle:
@@ -93,7 +95,7 @@ def bundle_for(role: Role, install: Install, folder: Path, override: Path | None
 @contextmanager
 def changing(folder: Path) -> Iterator[None]:
     """Let one command at a time add bundles, and then remove those that no install names."""
-    shelf = folder / _FOLDER
+    shelf = folder / FOLDER
     shelf.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(shelf / "lock").acquire(blocking=False)
@@ -113,7 +115,7 @@ def _tidy(folder: Path) -> None:
     if (folder / state.DATABASE).is_file():
         with state.reading(folder, may_be_new=True) as database:
             named = {name for each in installs(database) for name in (each.detector, each.embedder)}
-    for path in (folder / _FOLDER).glob("bundle-*"):
+    for path in (folder / FOLDER).glob("bundle-*"):
         if path.name not in named:
             shutil.rmtree(path, ignore_errors=True)
 
@@ -124,7 +126,7 @@ def store(folder: Path, bundle: Bundle) -> str:
     name = f"bundle-{hashlib.sha256(manifest).hexdigest()[:12]}"
     for spec in bundle.manifest.specs.values():
         for file in spec.files:
-            write_atomically(folder / _FOLDER / name / file.name, bundle.read(file))
-    write_atomically(folder / _FOLDER / name / FILE_NAME, manifest)
+            write_atomically(folder / FOLDER / name / file.name, bundle.read(file))
+    write_atomically(folder / FOLDER / name / FILE_NAME, manifest)
     os.sync()  # The folders too must be on the disk before the database names them.
     return name

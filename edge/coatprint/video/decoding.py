@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import av
+from av.video.codeccontext import VideoCodecContext
+from av.video.reformatter import ColorRange
 
 from coatprint.errors import CoatprintError
 from coatprint.frame import Frame
@@ -68,3 +70,7 @@ class Sampler:
 
 def stamp_of(stream: av.VideoStream, timed: "Packet | av.VideoFrame") -> float | None:
     return None if timed.pts is None or stream.time_base is None else float(timed.pts * stream.time_base)
+
+
+def is_full_range(video: VideoCodecContext | av.VideoFrame) -> bool:
+    return video.color_range == ColorRange.JPEG or (video.format is not None and "j" in video.format.name)

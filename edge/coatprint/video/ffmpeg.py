@@ -11,7 +11,16 @@ from av.video.reformatter import ColorRange
 
 from coatprint.arrays import Image
 from coatprint.frame import Frame
-from coatprint.video.decoding import MAX_PIXELS, Decoder, DecoderError, Feed, Packet, Sampler, stamp_of
+from coatprint.video.decoding import (
+    MAX_PIXELS,
+    Decoder,
+    DecoderError,
+    Feed,
+    Packet,
+    Sampler,
+    is_full_range,
+    stamp_of,
+)
 
 LARGE_TORSO_PIXELS = 384
 MAX_HELD_PACKETS = 60
@@ -100,7 +109,7 @@ def _nvdec_context(codec: str) -> VideoCodecContext:
 
 def to_frame(picture: av.VideoFrame, camera: str, time: float) -> Frame:
     """Wrap the decoder's planes, without copying them if they are planar and in main memory."""
-    full_range = picture.color_range == ColorRange.JPEG or "j" in picture.format.name
+    full_range = is_full_range(picture)
     if picture.format.name not in _PLANAR:
         source = ColorRange.JPEG if full_range else ColorRange.MPEG
         picture = picture.reformat(

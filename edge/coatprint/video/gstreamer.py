@@ -17,15 +17,23 @@ from av.bitstream import BitStreamFilterContext
 from coatprint.frame import Frame
 from coatprint.tracking.coat import MARGIN
 from coatprint.tracking.crops import MAX_CROP_PIXELS
-from coatprint.video.decoding import MAX_PIXELS, Decoder, DecoderError, Feed, Packet, Sampler, stamp_of
+from coatprint.video.decoding import (
+    MAX_PIXELS,
+    Decoder,
+    DecoderError,
+    Feed,
+    Packet,
+    Sampler,
+    is_full_range,
+    stamp_of,
+)
 
 gi.require_versions({"Gst": "1.0", "GstVideo": "1.0"})
 from gi.repository import GLib, Gst, GstVideo  # noqa: E402  Versions must be chosen first.
 
 MAX_QUEUED_PACKETS = 4
 PATIENCE = 10.0  # Seconds that the pipeline may take over one packet.
-_STAMP_OFFSET = 1e6  # GStreamer's timestamps cannot be negative, and a stream's can.
-_FULL_RANGE = GstVideo.VideoColorRange(1)  # Its name, 0_255, is none in Python.
+_REMEMBERED_STAMPS = 200
 _POLL = 2 * Gst.MSECOND
 
 
@@ -55,7 +63,9 @@ class _Pipeline(Decoder):
     def __init__(self, stream: av.VideoStream, feed: Feed, elements: Elements) -> None:
         self._stream, self._feed, self._sampler = stream, feed, Sampler(feed.hz)
         self._times: deque[float] = deque()  # Of the pictures on their way through the scaler.
-        self._started = False
+        self._stamps: dict[int, float] = {}  # The stream's own, by the one that GStreamer was given.
+        self._shift, self._latest, self._started = 0.0, 1.0, False
+        self._full_range = is_full_range(stream.codec_context)  # GStreamer's parsers often lose this.
         name = stream.codec_context.name
         if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:
             raise DecoderError("its pictures are too large")
@@ -125,7 +135,14 @@ class _Pipeline(Decoder):
             return
         buffer = Gst.Buffer.new_wrapped(content)
         if stamp is not None:
-            buffer.pts = max(0, round((stamp + _STAMP_OFFSET) * Gst.SECOND))
+            # GStreamer's timestamps must never fall far or be negative, and a stream's can.
+            if not -1 < stamp + self._shift - self._latest < 1:
+                self._shift = self._latest + 1 - stamp
+            self._latest = max(self._latest, stamp + self._shift)
+            buffer.pts = round((stamp + self._shift) * Gst.SECOND)
+            self._stamps[buffer.pts] = stamp
+            if len(self._stamps) > _REMEMBERED_STAMPS:
+                del self._stamps[next(iter(self._stamps))]
         if packet.is_discard:
             buffer.set_flags(Gst.BufferFlags.DECODE_ONLY)
         self._packets.emit("push-buffer", buffer)
@@ -135,7 +152,7 @@ class _Pipeline(Decoder):
         if (sample := self._frames.emit("try-pull-sample", wait)) is None and is_late:
             raise DecoderError("GStreamer has stalled")
         while sample is not None:
-            yield _to_frame(sample, self._feed.camera, self._times.popleft())
+            yield _to_frame(sample, self._feed.camera, self._times.popleft(), self._full_range)
             sample = self._frames.emit("try-pull-sample", 0)
         if cause := self._fault():
             raise DecoderError(cause)
@@ -161,15 +178,14 @@ class _Pipeline(Decoder):
     def _choose(self, _pad: Any, info: Any) -> Any:
         """Drop a picture that will not be analysed before it is scaled or copied."""
         self.pictures += 1
-        pts = info.get_buffer().pts
-        stamp = None if pts == Gst.CLOCK_TIME_NONE else round(pts / Gst.SECOND - _STAMP_OFFSET, 6)
+        stamp = self._stamps.get(info.get_buffer().pts)
         if not self._sampler.wants(seconds := self._feed.seconds_of(stamp)):
             return Gst.PadProbeReturn.DROP
         self._times.append(self._feed.time_of(seconds))
         return Gst.PadProbeReturn.OK
 
 
-def _to_frame(sample: Any, camera: str, time: float) -> Frame:
+def _to_frame(sample: Any, camera: str, time: float, full_range: bool) -> Frame:
     video, buffer = GstVideo.VideoInfo.new_from_caps(sample.get_caps()), sample.get_buffer()
     content = np.frombuffer(buffer.extract_dup(0, buffer.get_size()), np.uint8)
     layout = GstVideo.buffer_get_video_meta(buffer) or video  # A buffer with padded rows says so itself.
@@ -177,4 +193,4 @@ def _to_frame(sample: Any, camera: str, time: float) -> Frame:
         np.ndarray((video.height // shrink, video.width // shrink), np.uint8, content, offset, (stride, 1))
         for shrink, offset, stride in zip((1, 2, 2), layout.offset, layout.stride, strict=False)
     )
-    return Frame(camera, time, luma, (blue, red), video.colorimetry.range == _FULL_RANGE)
+    return Frame(camera, time, luma, (blue, red), full_range)

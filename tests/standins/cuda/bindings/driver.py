@@ -168,7 +168,9 @@ def cuStreamBeginCapture(hStream, mode):
 def cuStreamEndCapture(hStream):
     stream = streams[hStream]
     recording, stream.recording = stream.recording, None
-    return (CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, None) if stream.spoilt else _new(graphs, recording)
+    return (
+        (CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, None) if stream.spoilt else _new(graphs, recording)
+    )
 
 
 @_in_context

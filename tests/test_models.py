@@ -1,0 +1,261 @@
+"""`coatprint models`: changing models on a box that is stopped, running or killed."""
+
+import json
+import shutil
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from barnyard import BIN, coatprint, error_line, read_events
+from coatprint import state
+from coatprint.cli.main import main
+from coatprint.inference.bundle import STARTER
+from coatprint.models import shelf
+from foreign import blind_detector, reseal, variant
+from servers import StreamingCamera, wait_for
+
+SAME_FOR_ALL = "Add(vectors, huge)"
+
+
+@pytest.fixture(scope="module")
+def after_day_1(tmp_path_factory, first_day):
+    folder = tmp_path_factory.mktemp("day1")
+    (folder / "none.toml").touch()
+    arguments = ("--state", folder / "state", "--camera", f"lane={first_day.path}")
+    coatprint("run", folder / "none.toml", *arguments, "--events", folder / "events")
+    return folder
+
+
+@pytest.fixture
+def farm(tmp_path, after_day_1):
+    """The default state, with four cows in it."""
+    return shutil.copytree(after_day_1 / "state", tmp_path / "default-state" / "coatprint")
+
+
+@pytest.fixture(scope="module")
+def mirrored(tmp_path_factory):
+    return variant(tmp_path_factory.mktemp("bundles") / "mirrored")
+
+
+def listed(*arguments):
+    rows = map(json.loads, coatprint("models", "list", "--json", *arguments).stdout.splitlines())
+    return [(row["status"], row["source"]) for row in rows]
+
+
+def stored(folder):
+    with state.reading(folder) as database:
+        assert database.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+        rows = database.execute("SELECT gallery_of, vector FROM looks WHERE gallery_of NOT NULL ORDER BY id")
+        return {cow: np.frombuffer(vector, "<f4") for cow, vector in rows}
+
+
+def is_reversed(before, after):
+    """Every cow must have kept her id, and all her vectors must be one embedder's."""
+    assert list(before) == list(after)
+    (answer,) = {(before[cow] @ after[cow][::-1] > 0.95, before[cow] @ after[cow] > 0.95) for cow in before}
+    assert sum(answer) == 1
+    return answer[0]
+
+
+def test_install_keeps_every_id_and_rollback_returns(tmp_path, farm, second_day):
+    before, bundle = stored(farm), variant(tmp_path / "new model")
+    assert "is active" in coatprint("models", "install", bundle).stdout
+    shutil.rmtree(bundle)  # The state has its own copy.
+    assert is_reversed(before, stored(farm))
+    assert listed() == [("active", "new model"), ("earlier", "starter")]
+
+    messages = coatprint("run", "--camera", f"lane={second_day.path}", "--events", tmp_path / "events").stderr
+    assert "recomputing" not in messages
+    known = {
+        each["cow"] for each in read_events(tmp_path / "events", "sighting") if each["status"] == "known"
+    }
+    assert known == set(before)
+
+    before = stored(farm)
+    coatprint("models", "rollback")
+    assert is_reversed(before, stored(farm))
+    assert listed() == [("rolled back", "new model"), ("active", "starter")]
+    assert "nothing to roll back" in error_line("models", "rollback")
+
+
+def test_embed_uses_the_installed_model_unless_told_otherwise(tmp_path, mirrored):
+    (tmp_path / "crop.pgm").write_bytes(b"P5 16 16 255\n" + bytes(range(256)))
+    coatprint("models", "install", mirrored)
+    for name, more in (("installed", ()), ("named", ("--models", STARTER))):
+        assert (
+            "Device: CPU" in coatprint("embed", "--out", tmp_path / name, *more, tmp_path / "crop.pgm").stderr
+        )
+    assert np.load(tmp_path / "installed") == pytest.approx(np.load(tmp_path / "named")[:, ::-1], abs=1e-5)
+
+
+@pytest.mark.parametrize("make", [lambda folder: variant(folder, SAME_FOR_ALL), blind_detector])
+def test_a_worse_model_needs_force(tmp_path, farm, make):
+    before, bundle = stored(farm), make(tmp_path / "worse")
+    assert "--force" in coatprint("models", "install", bundle, status=1).stderr.splitlines()[-1]
+    assert not is_reversed(before, stored(farm))
+    assert not list(farm.glob("models/bundle-*"))
+    coatprint("models", "install", bundle, "--force")
+    assert list(stored(farm)) == list(before)
+    assert listed()[0] == ("active", "worse")
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:1000])
+
+
+DAMAGE = {
+    "checksum": lambda folder: cut(folder / "embedder.onnx"),
+    "cannot be loaded": lambda folder: (cut(folder / "embedder.onnx"), reseal(folder)),
+    "does not reproduce": lambda folder: (shutil.copy(STARTER / "embedder.onnx", folder), reseal(folder)),
+    "inputs and outputs": lambda folder: (cut(folder / "embedder.reference.npz"), reseal(folder)),
+    "strangers.npy is damaged": lambda folder: (np.save(folder / "strangers.npy", np.eye(9)), reseal(folder)),
+    "does not fit": lambda folder: reseal(folder, embedder={"colour": "bgr"}),
+    "newer format": lambda folder: (folder / "manifest.json").write_text('{"format": 2, "novel": 1}'),
+    "no manifest.json": shutil.rmtree,
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_bad_bundle_is_refused_even_with_force(tmp_path, farm, mirrored, cause):
+    before = stored(farm)
+    DAMAGE[cause](bundle := shutil.copytree(mirrored, tmp_path / "bad"))
+    assert cause in error_line("models", "install", bundle, "--force")
+    assert not is_reversed(before, stored(farm))
+
+
+def test_an_installed_model_that_rots_can_be_mended_or_rolled_back(tmp_path, farm, mirrored, first_day):
+    coatprint("models", "install", mirrored)
+    for remedy in (("install", mirrored), ("rollback",)):
+        if remedy == ("rollback",):  # The install before this one has the same embedder.
+            coatprint("models", "install", blind_detector(tmp_path / "detector"), "--force")
+        cut(next(farm.glob("models/*/embedder.onnx")))
+        assert "models rollback" in error_line("run", "--camera", f"lane={first_day.path}")
+        coatprint("models", *remedy)
+        coatprint("run", "--camera", f"lane={first_day.path}")
+    assert [status for status, _ in listed()] == ["rolled back", "rolled back", "active"]
+
+
+def test_roles_change_apart_and_old_bundles_are_cleared(tmp_path, mirrored):
+    farm = tmp_path / "default-state" / "coatprint"
+    detector = blind_detector(tmp_path / "detector")
+    assert main(["models", "install", str(mirrored)]) == 0
+    for score in range(7):
+        assert (
+            main(["models", "install", str(reseal(detector, detector={"sure_score": 0.4 + score / 100}))])
+            == 0
+        )
+    active = shelf.active_in(farm)
+    assert shelf.stored_bundle(farm, active.detector).manifest.detector.sure_score == pytest.approx(0.46)
+    assert shelf.stored_bundle(farm, active.embedder).manifest.detector is None
+    assert len(list(farm.glob("models/bundle-*"))) == shelf.KEPT_INSTALLS + 1
+
+
+def test_a_state_of_the_first_schema_opens_whole(farm, mirrored):
+    before = stored(farm)
+    with closing(sqlite3.connect(farm / state.DATABASE)) as database:
+        database.executescript("DROP TABLE installs; PRAGMA user_version = 1;")
+    assert listed() == [("active", "starter")]
+    coatprint("models", "install", mirrored)
+    assert is_reversed(before, stored(farm))
+
+
+KILLED_AT_A_STATEMENT = """
+import itertools, os, signal, sys
+from coatprint import state
+from coatprint.cli.main import main
+
+connect, writes = state.connect, itertools.count()
+
+def trace(statement):
+    if not statement.startswith(("SELECT", "PRAGMA")) and next(writes) == int(sys.argv[1]):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+state.connect = lambda folder: (database := connect(folder), database.set_trace_callback(trace))[0]
+main(sys.argv[2:])
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_a_kill_at_any_write_leaves_the_old_state_or_the_new(farm, mirrored):
+    before = stored(farm)
+    for write in range(20):
+        killed = subprocess.run(
+            [sys.executable, "-c", KILLED_AT_A_STATEMENT, str(write), "models", "install", mirrored],
+            capture_output=True,
+        )
+        assert killed.returncode == -signal.SIGKILL
+        is_new = shelf.active_in(farm).source == "mirrored"
+        assert is_reversed(before, stored(farm)) == is_new
+        if is_new:
+            break
+    assert 8 < write < 19
+
+
+def test_a_running_box_switches_without_dropping_its_camera(
+    tmp_path, mirrored, mediamtx, mosquitto, subscriber, loops, running, background
+):
+    farm = ("--state", tmp_path / ("a long path " * 12))  # Longer than a socket's may be.
+    running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
+    box = background("run", *farm, "--broker", mosquitto.url, "--camera", f"lane={mediamtx.url('lane')}")
+
+    def both_are_named_again():
+        start = len(subscriber.on("camera/lane/sighting"))
+
+        def named():
+            return {
+                each["cow"]
+                for each in subscriber.on("camera/lane/sighting")[start:]
+                if each["status"] == "known"
+            }
+
+        return wait_for(lambda: len(named()) == 2 and named(), "two names")
+
+    cows = both_are_named_again()
+    assert (farm[1] / "control.sock").stat().st_mode & 0o777 == 0o600
+    assert (
+        "--force"
+        in coatprint("models", "install", variant(tmp_path / "bad", SAME_FOR_ALL), *farm, status=1).stderr
+    )
+    assert "stored sightings" in coatprint("models", "install", mirrored, *farm).stderr
+    assert both_are_named_again() == cows
+    coatprint("models", "rollback", *farm)
+    assert both_are_named_again() == cows
+
+    box.send_signal(signal.SIGTERM)
+    assert box.wait(20) == 0
+    assert {each["cow"] for each in subscriber.on("herd/cow")} == cows
+    assert "offline" not in [each["state"] for each in subscriber.on("camera/lane/status")]
+
+
+def test_a_box_outlives_bad_requests_and_says_when_an_install_would_not_count(
+    tmp_path, farm, mirrored, mediamtx, mosquitto, background, monkeypatch
+):
+    box = background("run", "--models", STARTER, "--broker", mosquitto.url, f"--camera=a={mediamtx.url('a')}")
+    wait_for((farm / "control.sock").exists, "the socket")
+    monkeypatch.chdir(farm)
+    for request in (b"", b"\xff nonsense\n", b'{"bundle": "../.."}\n', b'{"bundle": "bundle-00"}\n'):
+        with socket.socket(socket.AF_UNIX) as connection:
+            wait_for(lambda: connection.connect_ex("control.sock") == 0, "the box to listen")
+            connection.sendall(request)
+            connection.shutdown(socket.SHUT_WR)
+            assert "error" in json.loads(connection.makefile().readline())
+    assert "would have no effect" in error_line("models", "install", mirrored)
+    assert box.poll() is None
+    box.kill()
+    box.wait()
+    coatprint("models", "install", mirrored)  # The socket that it left is no obstacle.
+
+
+def test_bench_times_every_stage(first_day):
+    report = json.loads(coatprint("bench", "--json", "--height", 180).stdout)
+    assert list(report["stages"]) == ["decode", "scale", "detect", "track", "crop", "embed", "name"]
+    assert all(stage["ms_each"] > 0 < stage["each_second"] <= 6 for stage in report["stages"].values())
+    assert report["cameras"] == pytest.approx(0.7 * report["times_real_time"], abs=1.1)
+    assert "This box can carry" in coatprint("bench", "--video", first_day.path).stdout
+    assert "is not a video" in error_line("bench", "--video", BIN / "coatprint")
