@@ -44,7 +44,7 @@ VENV = $(PYTHON) -m venv
 .venv/installed: PACKAGES = '.[cpu,gstreamer,train,dev]'
 .venv-jetpack6/installed: PACKAGES = '.[cpu,gstreamer,test]' 'numpy==1.26.*'
 .venv-jetpack6/installed: VENV = sh tests/venv-3.10.sh
-.venv-gpu/installed: PACKAGES = '.[$(if $(JETSON),cpu,gpu),tensorrt,test]'
+.venv-gpu/installed: PACKAGES = '.[$(if $(JETSON),cpu,gpu),tensorrt,test]' 'numpy<2; python_version == "3.10"'
 .venv-gpu/installed: VENV += $(if $(JETSON),--system-site-packages)
 .venv/installed .venv-jetpack6/installed: | gstreamer
 .venv-gpu/installed: | gpu

@@ -44,7 +44,8 @@ def test_gstreamer_scales_to_what_the_crops_need(tmp_path, jetson):
     assert chosen.name == "jetson"
     assert {frame.size for frame in frames(path, chosen)} == {(1000, 562)}
     assert_is_the_ramp(small := frames(path, chosen, torso_length=0.7))
-    assert {frame.size for frame in small} == {(458, 256)}  # Its rows are padded, too.
+    assert {frame.size for frame in small} == {(456, 256)}
+    assert_is_the_ramp(frames(ramp(tmp_path / "padded.mp4", size=(162, 90)), chosen))
 
 
 @pytest.mark.parametrize("seconds", [4, 8])  # It fails at the end of the one, and within the other.

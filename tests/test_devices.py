@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import itertools
 import logging
 import os
 import shutil
@@ -18,7 +19,7 @@ from coatprint.errors import CoatprintError
 from coatprint.inference import engines, onnx_runner, parity
 from coatprint.inference.bundle import STARTER, Bundle
 from coatprint.inference.devices import Devices
-from coatprint.inference.manifest import Input
+from coatprint.inference.manifest import ROLES, Input
 from coatprint.inference.runner import Mismatch, Runner, shape_ranges
 from foreign import reseal, variant
 
@@ -83,7 +84,7 @@ def test_pictures_of_any_size_run_and_gpu_memory_is_bounded_and_given_back(boot,
         assert runner(given)[..., 5] == pytest.approx(on_cpu(given)[..., 5], abs=0.02)
     for width in range(32, 1000, 32):
         runner(pictures(1, 32, width))
-    assert len(driver.pinned) == 2 * 24
+    assert (len(driver.pinned), len(driver.on_gpu)) == (2 * 24, 2 * 24 + 1)
     del runner
     gc.collect()
     assert [driver.on_gpu, driver.pinned, driver.graphs, driver.streams] == [{}] * 4
@@ -121,8 +122,10 @@ def test_other_weights_under_the_same_name_get_their_own_engine(tmp_path, boot, 
     assert len(list((tmp_path / "engines").glob("*.engine"))) == 1
 
 
-@pytest.mark.parametrize("role", ["detector", "embedder"])
-@pytest.mark.parametrize("fault", ["nan", "constant", "batch", "build"])
+@pytest.mark.parametrize(
+    ("role", "fault"),
+    [*itertools.product(ROLES, ("nan", "constant", "batch", "build")), ("detector", "large")],
+)
 def test_an_engine_that_is_wrong_in_fp16_is_rebuilt_in_fp32(boot, load, caplog, role, fault):
     boot(faults=f"fp16:{fault}")
     assert load(role=role).name.endswith("FP32")
@@ -161,6 +164,7 @@ def test_a_model_that_cannot_be_recorded_runs_without_a_graph(boot, load, caplog
     [
         ({"faults": "fp16:nan fp32:nan"}, "NaN"),
         ({"faults": "fp16:build fp32:build"}, "out of memory"),
+        ({"faults": "fp16:raise fp32:raise"}, "nullptr"),
         ({"tensorrt": "8.6.2"}, "older than 10.3"),
     ],
 )
@@ -265,7 +269,7 @@ def test_inputs_are_split_and_padded_to_suit_the_device(spec, on_gpu, shape, bat
     seen = []
 
     class Corner(Runner):
-        def run_batch(self, batch):
+        def run_batch(self, batch, profile):
             seen.append(len(batch))
             return batch[:, 0, :9, 0]
 

@@ -264,3 +264,34 @@ def test_export_never_overwrites_what_it_was_given_or_did_not_make(tmp_path):
     assert json.loads((bundle / "manifest.json").read_text()) == json.loads(
         (STARTER / "manifest.json").read_text()
     )
+
+
+def test_a_second_role_joins_a_bundle_and_fp16_goes_back_and_forth(tmp_path, imported):
+    imported("embedder", pooling(), IMAGENET)
+    bundle = imported("detector", yolo(tmp_path / "yolo.onnx", "yolo"), 'output = "yolo"\nclasses = 1')
+    assert Embedder(bundle, Devices())([CROP])[0] == pytest.approx(blocks(RGB), abs=1e-5)
+    source = STARTER
+    for step, precision in enumerate(("fp16", "fp32", None)):
+        assert len(list(export([source], {}, None, source := tmp_path / str(step), precision, False))) == 2
+
+
+def test_a_detector_that_shows_nothing_is_not_trusted_with_a_batch(tmp_path, imported, caplog):
+    model = graph(
+        """(float[n, 3, 32, 32] x) => (float[n, 9, 6] y) <int64[3] shape = {1, 9, 6}> {
+        brightest = GlobalAveragePool(x)
+        lit = Floor(brightest)
+        one = ReduceMax<axes = [1, 2], keepdims = 0>(lit)
+        axes = Constant<value = int64[1] {1}>()
+        column = Unsqueeze(one, axes)
+        rows = Expand(column, shape)
+        scaled = Constant<value = float[6] {0, 0, 20, 9, 0.9, 0}>()
+        y = Mul(rows, scaled)
+    }""",
+        13,
+    )
+    assert imported("detector", model, 'output = "yolo-end2end"\nclasses = 0').manifest.detector.batch == 1
+    assert "finds no cow" in caplog.text
+    cv2.imwrite(str(tmp_path / "white.png"), np.full((32, 32), 255, np.uint8))
+    given = ("--detector", "model.onnx", "--spec", "spec.toml", "--example", "white.png", "--out", "shown")
+    assert "finds no cow" not in command("coatprint-export", *given, cwd=tmp_path).stderr
+    assert Bundle.open(tmp_path / "shown").manifest.detector.batch is None

@@ -7,6 +7,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import numpy as np
@@ -15,7 +16,7 @@ import pytest
 from barnyard import BIN, coatprint, error_line, read_events
 from coatprint import state
 from coatprint.cli.main import main
-from coatprint.inference.bundle import STARTER
+from coatprint.inference.bundle import STARTER, Bundle
 from coatprint.models import shelf
 from foreign import blind_detector, reseal, variant
 from servers import StreamingCamera, wait_for
@@ -259,3 +260,33 @@ def test_bench_times_every_stage(first_day):
     assert report["cameras"] == pytest.approx(0.7 * report["times_real_time"], abs=1.1)
     assert "This box can carry" in coatprint("bench", "--video", first_day.path).stdout
     assert "is not a video" in error_line("bench", "--video", BIN / "coatprint")
+
+
+def test_a_model_that_names_more_strangers_needs_force(tmp_path, farm):
+    calibration = Bundle.open(STARTER).manifest.embedder.calibration.model_dump() | {"even_odds": -2}
+    loose = reseal(shutil.copytree(STARTER, tmp_path / "loose"), embedder={"calibration": calibration})
+    assert "no other cow's name" in coatprint("models", "install", loose, status=1).stderr.splitlines()[-1]
+
+
+def test_rotten_crops_cost_only_their_own_look(farm, mirrored):
+    with closing(sqlite3.connect(farm / state.DATABASE)) as database, database:
+        database.execute("UPDATE crops SET jpeg = x'0000' WHERE look = 1 OR rowid % 4 = 0")
+    before = dict(list(stored(farm).items())[1:])
+    assert f"active in {farm}" in coatprint("models", "install", mirrored).stdout
+    assert is_reversed(before, stored(farm))
+
+
+def test_a_box_that_is_stopped_during_an_install_exits_cleanly_and_unchanged(
+    farm, mirrored, mediamtx, mosquitto, background
+):
+    with closing(sqlite3.connect(farm / state.DATABASE)) as database, database:
+        for _ in range(10):  # Enough crops to be at work for a while.
+            database.execute("INSERT INTO crops SELECT * FROM crops")
+    box = background("run", "--broker", mosquitto.url, f"--camera=a={mediamtx.url('a')}")
+    wait_for((farm / "control.sock").exists, "the socket")
+    install = background("models", "install", mirrored)
+    wait_for(lambda: list(farm.glob("models/*/manifest.json")), "the copy")
+    time.sleep(1.5)
+    box.send_signal(signal.SIGTERM)
+    assert (box.wait(60), install.wait(60)) == (0, 1)
+    assert listed() == [("active", "starter")]

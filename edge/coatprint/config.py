@@ -197,7 +197,8 @@ def read_toml(file: Path) -> dict[str, Any]:
         return tomllib.loads(_read_text(file))
     except tomllib.TOMLDecodeError as error:
         raise CoatprintError(
-            f"{file} is not valid TOML: {error}. Look for missing or curly quotes and odd spaces."
+            f"{file} is not valid TOML: {error}. Look for missing or curly quotes, odd spaces, "
+            "and lists in round brackets instead of square ones."
         ) from None
     except RecursionError:
         raise CoatprintError(f"{file} is nested too deeply to be a settings file.") from None

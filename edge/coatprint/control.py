@@ -15,6 +15,7 @@ from pathlib import Path
 
 from coatprint import state
 from coatprint.errors import CoatprintError
+from coatprint.progress import checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +52,12 @@ class _Relay(logging.Handler):
 
 
 @contextmanager
-def serving(folder: Path, answer: Callable[[bytes, Callable[[], bool]], str]) -> Iterator[None]:
+def serving(folder: Path, answer: Callable[[bytes], str]) -> Iterator[None]:
     """Answer requests one at a time, in another thread. The caller must hold the state's lock.
 
-    `answer` also gets a function that tells whether the asker is still there.
+    An answer is given up at its next checkpoint if the asker goes away or the box stops.
     """
+    closing = threading.Event()
 
     class Handler(socketserver.StreamRequestHandler):
         timeout = REQUEST_SECONDS
@@ -63,8 +65,9 @@ def serving(folder: Path, answer: Callable[[bytes, Callable[[], bool]], str]) ->
         def handle(self) -> None:
             relay, logger = _Relay(self.wfile), logging.getLogger("coatprint")
             logger.addHandler(relay)
+            checkpoint.set(self._go_on)
             try:
-                relay.send(done=answer(self.rfile.readline(MAX_REQUEST_BYTES), self._is_waiting))
+                relay.send(done=answer(self.rfile.readline(MAX_REQUEST_BYTES)))
             except CoatprintError as error:
                 relay.send(error=str(error))
             except Exception as error:  # The cameras must run on whatever went wrong.
@@ -74,12 +77,14 @@ def serving(folder: Path, answer: Callable[[bytes, Callable[[], bool]], str]) ->
             finally:
                 logger.removeHandler(relay)
 
-        def _is_waiting(self) -> bool:
+        def _go_on(self) -> None:
+            if closing.is_set():
+                raise CoatprintError("The box stopped first, so nothing has changed. Try again.")
             try:
                 self.wfile.write(b"{}\n")
             except OSError:
-                return False
-            return True
+                log.info("The command that asked for a change was stopped, so nothing has changed.")
+                raise CoatprintError from None
 
     path = folder / SOCKET
     with ExitStack() as stack:
@@ -94,9 +99,10 @@ def serving(folder: Path, answer: Callable[[bytes, Callable[[], bool]], str]) ->
         except OSError as error:
             log.warning("Cannot listen on %s (%s). Stop the box to change its models.", path, error.strerror)
         else:
-            # Shutting the socket ends the thread at once, and never waits for a long request.
+            stack.callback(closing.set)
             stack.callback(server.socket.shutdown, socket.SHUT_RDWR)
-            threading.Thread(target=_serve, args=(server,), name="control", daemon=True).start()
+            # Not a daemon: one that is inside a native library at exit aborts the process.
+            threading.Thread(target=_serve, args=(server,), name="control").start()
         yield
 
 

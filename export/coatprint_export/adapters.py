@@ -92,10 +92,11 @@ def after_detector(opset: int, spec: ForeignDetector, shape: Sequence[int], name
         is_wide = len(shape) == 2 and shape[0] < shape[1]
         likely = '"yolo" or "yolo-obb"' if is_wide else '"yolov5" or an end2end form'
         raise Unfit(f'its output has the shape {list(shape)}, which is no "{spec.output}"; try {likely}')
-    if ranked:
-        count = named
-    if spec.classes is None and count > 1:
-        raise Unfit(f"it has {count} classes, so say which are cows, as in classes = [19] for COCO")
+    count = named if ranked else min(count, named or count)  # Masks and key points follow the classes.
+    if spec.classes is None and count != 1:
+        raise Unfit(
+            f"it has {count or 'unnamed'} classes, so say which are cows, as in classes = [19] for COCO"
+        )
     if spec.classes and max(spec.classes) >= (count or np.inf):
         raise Unfit(f"its classes are numbered from 0 to {count - 1}")
     classes = spec.classes or [0]
@@ -108,13 +109,13 @@ def after_detector(opset: int, spec: ForeignDetector, shape: Sequence[int], name
             half_sides = Mul(sides, half)
             centre = Add(low, half_sides)
             box = Concat<axis = 2>(centre, sides)"""
-    if ranked and spec.classes:
+    if ranked:
         likeness = """class = Gather<axis = 2>(rows, sixth)
             is_wanted = Equal(class, class_numbers)
             likeness = Cast<to = 1>(is_wanted)"""
     else:
         likeness = "likeness = Gather<axis = 2>(rows, class_columns)"
-    both = objectness or (ranked and spec.classes)
+    both = objectness or ranked
     return _model(
         opset,
         f"""{_signature(shape, "float[batch, cells, 7] torsos")} {{
@@ -136,7 +137,7 @@ def after_detector(opset: int, spec: ForeignDetector, shape: Sequence[int], name
         fifth=[4],
         sixth=[5],
         last_column=[columns - 1],
-        class_columns=[4] if ranked else [4 + objectness + each for each in classes],
+        class_columns=[4 + objectness + each for each in classes],
         class_numbers=[[list(map(float, classes))]],
         last_axis=[2],
         to_degrees=180 / np.pi * rotated,

@@ -3,9 +3,11 @@
 import hashlib
 import io
 import statistics
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +17,11 @@ from coatprint.files import write_atomically
 from coatprint.inference import parity
 from coatprint.inference.bundle import Bundle
 from coatprint.inference.devices import Devices
-from coatprint.inference.manifest import FILE_NAME, BundledFile, Manifest, Precision
+from coatprint.inference.manifest import FILE_NAME, BundledFile, Manifest, Precision, Role
 from coatprint.inference.onnx_runner import OnnxRunner
 from coatprint.inference.precision import to_half
 from coatprint.inference.runner import DeviceError, Runner, shape_ranges
-from coatprint_export.candidate import EXACT, Candidate
+from coatprint_export.candidate import Candidate
 from coatprint_export.graphs import rounded_as_on_a_gpu, serialised
 
 REFERENCE_EXAMPLES = {"detector": 2, "embedder": 7}
@@ -57,7 +59,7 @@ def write_bundle(candidates: Sequence[Candidate], precision: Precision | None, o
         files[name] = content
         return BundledFile(name=name, sha256=hashlib.sha256(content).hexdigest())
 
-    specs = {}
+    specs: dict[Role, Any] = {}
     for candidate in candidates:
         role, fields = candidate.role, dict(candidate.fields)
         fields["precision"] = precision or fields.get("precision")
@@ -70,21 +72,25 @@ def write_bundle(candidates: Sequence[Candidate], precision: Precision | None, o
         if candidate.strangers:
             fields["strangers"] = add("strangers.npy", candidate.strangers)
         specs[role] = fields
-    manifest = Manifest.model_validate(specs)
+    earlier = Bundle.open(out).manifest.specs if (out / FILE_NAME).exists() else {}
+    kept = {role: spec for role, spec in earlier.items() if role not in specs}
+    manifest = Manifest.model_validate({**kept, **specs})
     report = [_prove(candidate, manifest, files[f"{candidate.role}.onnx"]) for candidate in candidates]
 
     files[FILE_NAME] = f"{manifest.model_dump_json(indent=1, exclude_none=True)}\n".encode()
-    for name, content in files.items():
-        write_atomically(out / name, content)
-    for name in set(_NAMES).difference(files):
-        (out / name).unlink(missing_ok=True)
-    return report
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out, prefix=".") as staging:  # A full disk then harms nothing.
+        for name, content in files.items():
+            write_atomically(Path(staging) / name, content)
+        for name in files:
+            (Path(staging) / name).replace(out / name)
+    return report + [f"{role}: kept as it was in {out}." for role in kept]
 
 
 def _prove(candidate: Candidate, manifest: Manifest, content: bytes) -> str:
     role, spec = candidate.role, manifest.specs[candidate.role]
     precision = (spec.precision or "fp32").upper()
-    limit = 1 if "fp16" in (spec.precision, candidate.fields.get("precision")) else EXACT
+    limit = 1 if spec.precision == "fp16" else candidate.limit
     try:
         runner = OnnxRunner("CPU", content, shape_ranges(spec))
         runners = [runner]
@@ -103,10 +109,12 @@ def _prove(candidate: Candidate, manifest: Manifest, content: bytes) -> str:
             f"The {precision} {role} differs from {candidate.origin} ({error}), "
             f"so nothing was written. {remedy}"
         ) from None
+    split = f", run {spec.batch} at a time" if spec.batch else ""
     worst = max(results, key=lambda each: each.strain)
     return (
         f"{role}: {precision}, {len(content) / 1e6:.1f} MB. Parity with {candidate.origin} "
-        f"at batches 1, 2 and 7: {worst.words}. Latency: {_latency(runner, candidate.examples[0][0])}."
+        f"at batches 1, 2 and 7{split}: {worst.words}. "
+        f"Latency: {_latency(runner, candidate.examples[0][0])}."
     )
 
 

@@ -1,5 +1,6 @@
 """A model on its way into a bundle, and the pictures that it is tried on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,10 +30,11 @@ class Candidate:
     examples: list[Examples]  # Of one shape each. The first supplies the bundle's reference.
     fields: dict[str, Any]  # For the manifest, all but its files and precision.
     strangers: bytes | None = field(default=None, repr=False)
+    limit: float = EXACT  # How far it may stray in FP32.
 
 
-def example_inputs(role: Role, spec: Input) -> Image:
-    """Return simulated inputs, enough for the largest batch that is checked."""
+def example_inputs(role: Role, spec: Input, own: Sequence[Image] = ()) -> Image:
+    """Return simulated inputs, enough for the largest batch that is checked, after the user's `own`."""
     rng, count = np.random.default_rng(0), max(BATCHES)
     if role == "embedder":
         pictures = list(photographer(spec).crops([random_cow(rng) for _ in range(count)], 1))
@@ -42,7 +44,7 @@ def example_inputs(role: Role, spec: Input) -> Image:
         scenes = [random_scene(rng, shape, SCENE_TORSO * scale) for _ in range(2 * count)]
         pictures = [scene for scene, _ in sorted(scenes, key=lambda each: -len(each[1]))[:count]]
     if spec.size:
-        return np.stack([fitted(spec, picture) for picture in pictures])
+        return np.stack([fitted(spec, picture) for picture in [*own, *pictures][:count]])
     return np.stack([np.atleast_3d(as_grey(each) if spec.colour == "grey" else each) for each in pictures])
 
 

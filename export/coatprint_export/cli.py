@@ -14,11 +14,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         metavar="RUN",
         type=Path,
         nargs="*",
-        help="a training run or a bundle (default: the bundle at --out, or else the starter)",
+        help="a training run or a bundle (default: the starter)",
     )
     for role in ("embedder", "detector"):
         parser.add_argument(f"--{role}", metavar="FILE.onnx", type=Path, help=f"{role} trained elsewhere")
     parser.add_argument("--spec", metavar="SPEC.toml", type=Path, help="how those are fed and read")
+    parser.add_argument(
+        "--example",
+        metavar="IMAGE",
+        action="append",
+        default=[],
+        help="a snapshot with cows, to check that detector on",
+    )
     parser.add_argument("--out", metavar="BUNDLE", type=Path, required=True, help="the folder to write")
     parser.add_argument("--tensorrt", action="store_true", help="also build engines for this machine's GPU")
     parser.add_argument(
@@ -34,5 +41,7 @@ def _export(options: argparse.Namespace) -> None:
     from coatprint_export.exporting import export  # Slow to import, and `--help` does without.
 
     files = {role: path for role in ("detector", "embedder") if (path := getattr(options, role))}
-    for line in export(options.runs, files, options.spec, options.out, options.precision, options.tensorrt):
+    for line in export(
+        options.runs, files, options.spec, options.out, options.precision, options.tensorrt, options.example
+    ):
         print(line, flush=True)

@@ -10,6 +10,7 @@ from coatprint.errors import CoatprintError
 from coatprint.inference.bundle import STARTER, Bundle
 from coatprint.inference.devices import require_tensorrt
 from coatprint.inference.manifest import FILE_NAME, Precision
+from coatprint.pictures import read_picture
 from coatprint_export.bundle import build_engines, check_destination, write_bundle
 from coatprint_export.candidate import Candidate
 from coatprint_export.from_bundle import candidates_of_bundle
@@ -17,6 +18,8 @@ from coatprint_export.from_onnx import candidate_of_onnx
 from coatprint_export.spec import read_spec
 
 log = logging.getLogger(__name__)
+
+MAX_EXAMPLES = 7
 
 
 def export(
@@ -26,6 +29,7 @@ def export(
     out: Path,
     precision: Precision | None,
     tensorrt: bool,
+    examples: Sequence[str] = (),
 ) -> Iterator[str]:
     """Yield the report's lines. What is quick to check is checked before any long work."""
     if spec_file and not onnx_files:
@@ -35,20 +39,23 @@ def export(
     specs = {role: read_spec(spec_file, role) for role in onnx_files}
     if tensorrt:
         require_tensorrt()
-    if not folders and not onnx_files:
-        folders = [out if (out / FILE_NAME).exists() else STARTER]
-    in_place = out.resolve() in [folder.resolve() for folder in folders]
-    if in_place and (precision or onnx_files or len(folders) > 1 or not tensorrt):
-        raise CoatprintError(f"{out} is both read and written, and could be lost. Give another --out.")
-    if not in_place:
+    own = [read_picture(name) for name in examples[:MAX_EXAMPLES]]
+    folders = [
+        folder for folder in folders if not (folder.resolve() == out.resolve() and (out / FILE_NAME).exists())
+    ]
+    if not folders and not onnx_files and (out / FILE_NAME).exists():
+        if precision or not tensorrt:
+            raise CoatprintError(f"{out} holds a bundle, and its models could be lost. Give another --out.")
+    else:
         check_destination(out)
-        candidates = [candidate for folder in folders for candidate in _candidates(folder)]
+        sources = folders if folders or onnx_files else [STARTER]
+        candidates = [candidate for folder in sources for candidate in _candidates(folder)]
         roles = [*(candidate.role for candidate in candidates), *onnx_files]
         if len(set(roles)) < len(roles):
             raise CoatprintError("A bundle holds one detector and one embedder. Name at most one of each.")
-        candidates += [candidate_of_onnx(role, path, specs[role]) for role, path in onnx_files.items()]
+        candidates += [candidate_of_onnx(role, path, specs[role], own) for role, path in onnx_files.items()]
         yield from write_bundle(candidates, precision, out)
-        if folders == [STARTER]:
+        if not folders and not onnx_files:
             log.info("No model was named, so these are the starter's.")
     if tensorrt:
         yield from build_engines(Bundle.open(out), load_settings().engines)

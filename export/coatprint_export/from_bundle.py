@@ -18,6 +18,6 @@ def candidates_of_bundle(bundle: Bundle) -> list[Candidate]:
         fields = spec.model_dump(exclude={"model", "reference", "strangers"})
         strangers = bundle.read(spec.strangers) if isinstance(spec, EmbedderSpec) else None
         candidates.append(
-            Candidate(role, "its reference", graph, [bundle.reference(spec)], fields, strangers)
+            Candidate(role, "its reference", graph, [bundle.reference(spec)], fields, strangers, limit=1)
         )
     return candidates

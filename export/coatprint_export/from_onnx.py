@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,16 +36,23 @@ _INNER = "original/"
 _ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError)
 
 
-def candidate_of_onnx(role: Role, path: Path, spec: ForeignDetector | ForeignEmbedder) -> Candidate:
+def candidate_of_onnx(
+    role: Role, path: Path, spec: ForeignDetector | ForeignEmbedder, own: Sequence[Image]
+) -> Candidate:
     try:
-        return _candidate(role, path, spec)
+        return _candidate(role, path, spec, own)
     except Unfit as error:
         raise CoatprintError(f"{path} does not fit the [{role}] spec: {error}.") from None
     except (DeviceError, *_ONNX_ERRORS) as error:
-        raise CoatprintError(f"{path} cannot be used: {error}. Check the spec, or export it again.") from None
+        hint = " A YOLO's sides are multiples of 32." if role == "detector" else ""
+        raise CoatprintError(
+            f"{path} cannot be used: {error}. Check the spec, or export it again.{hint}"
+        ) from None
 
 
-def _candidate(role: Role, path: Path, spec: ForeignDetector | ForeignEmbedder) -> Candidate:
+def _candidate(
+    role: Role, path: Path, spec: ForeignDetector | ForeignEmbedder, own: Sequence[Image]
+) -> Candidate:
     original = _load(path)
     notes = {each.key: each.value for each in original.metadata_props}
     given = _keep_one_input_and_output(original, spec.output_name)
@@ -54,7 +62,7 @@ def _candidate(role: Role, path: Path, spec: ForeignDetector | ForeignEmbedder) 
         "colour": colour
     }
     fed = Input.model_validate(fields)
-    inputs = example_inputs(role, fed)
+    inputs = example_inputs(role, fed, own if role == "detector" else ())
 
     # The original runs as it came, between the two adapters, to show what the joined graph must give.
     inner = graphs.modernised(original)
@@ -196,7 +204,11 @@ def _with_best_batch(
     """Return the graph with a variable batch if it can be given one, and else with the size that it has."""
     # Some exporters call the batch variable and still spell it out inside.
     freed = graphs.with_any_batch(graph, batch or 1)
-    for variant in (freed,) if batch else (graph, freed):
+    # Suppression inside a graph is traced for one batch size, and empty outputs would agree at any.
+    provable = (
+        "NonMaxSuppression" not in {node.op_type for node in graph.graph.node} and expected[..., -2].any()
+    )
+    for variant in () if not provable else (freed,) if batch else (graph, freed):
         try:
             run = functools.partial(_run, ModelProto.FromString(graphs.serialised(variant)))
             parity.check(role, run, inputs, expected, limit=EXACT)
@@ -204,7 +216,7 @@ def _with_best_batch(
             continue
         return variant, None
     log.warning(
-        "The %s takes batches of %d only, which is slower on a GPU. Export it with a dynamic batch axis.",
+        "The %s takes batches of %d only, which is slower on a GPU. See docs/export.md.",
         role, batch or 1,
     )  # fmt: skip
     graphs.set_batch(graph, batch or 1)
@@ -214,6 +226,11 @@ def _with_best_batch(
 def _describe_detector(candidate: Candidate, spec: ForeignDetector, cells: Floats) -> None:
     if not -1e-3 <= cells[..., 5].min() <= cells[..., 5].max() <= 1.001:
         raise Unfit(f'its scores are not from 0 to 1, so its output is no "{spec.output}"')
+    if cells[..., 5].max() < spec.sure_score:
+        log.warning(
+            "The detector finds no cow in the test pictures, so parity says little about its boxes. Give "
+            "--example a snapshot with cows; if that does not help, check `classes` and `output`."
+        )
     candidate.fields |= {
         "boxes": "rotated" if "obb" in spec.output else "upright",
         "sure_score": spec.sure_score,
@@ -228,7 +245,9 @@ def _describe_embedder(candidate: Candidate, fed: Input, vectors: Floats) -> Non
         raise Unfit("it gives the same vector for every coat; check mean, std and divide_by")
     log.info("Calibrating the embedder on %d simulated cows.", CALIBRATION_COWS)
     runner = OnnxRunner("CPU", graphs.serialised(candidate.graph), shape_ranges(fed), threads=0)
-    result = calibrate(functools.partial(embed, fed, runner), photographer(fed), CALIBRATION_COWS)
+    result = calibrate(
+        functools.partial(embed, fed, runner), photographer(fed), CALIBRATION_COWS, foreign=True
+    )
     candidate.strangers = result.strangers_file()
     candidate.fields |= {"dimensions": vectors.shape[1], "calibration": result.calibration}
     candidate.fields["provenance"]["metrics"] = result.metrics

@@ -86,7 +86,7 @@ def read_spec(path: Path | None, role: Role) -> ForeignDetector | ForeignEmbedde
     if path is None:
         raise CoatprintError(f"--{role} needs a --spec that says how the model is fed. See docs/export.md.")
     tables = read_toml(path)
-    if role not in tables:
+    if not isinstance(tables.get(role), dict):
         raise CoatprintError(f"{path} has no [{role}] table. Put the model's keys under that heading.")
     try:
         spec: ForeignDetector | ForeignEmbedder = getattr(_File.model_validate(tables), role)

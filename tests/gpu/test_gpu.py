@@ -3,6 +3,8 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import av
+import cv2
 import numpy as np
 import pytest
 from nvidia_box import DECODER, DEVICES
@@ -35,6 +37,26 @@ def engines(own_home, cache, monkeypatch):
 def test_hardware_decoding_gives_the_same_frames(tmp_path, codec, name):
     recording = Recording("lane", ramp(tmp_path / name, size=(1920, 1080), codec=codec), DAY_1, 5, 0.22)
     assert_is_the_ramp(list(recording.frames(Decoders(DECODER))))
+
+
+@pytest.mark.parametrize("pixels", ["yuv420p", "yuvj420p"])
+def test_hardware_decoding_keeps_detail_range_and_a_change_of_size(tmp_path, pixels):
+    texture = np.random.default_rng(0).integers(0, 256, (90, 160, 3), np.uint8)
+    with (tmp_path / "clip.ts").open("wb") as file:
+        for size in ((2560, 1440), (640, 480)):
+            with av.open(file, "w", format="mpegts") as out:
+                stream = out.add_stream(
+                    "libx264", 25, {"bf": "0"}, width=size[0], height=size[1], pix_fmt=pixels
+                )
+                for index in range(25):
+                    picture = cv2.resize(np.roll(texture, index, axis=1), size)
+                    out.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="bgr24")))
+                out.mux(stream.encode())
+    recording = Recording("lane", tmp_path / "clip.ts", DAY_1, 5, 0.22)
+    for expected, found in zip(
+        *(recording.frames(Decoders(each)) for each in ("software", DECODER)), strict=True
+    ):
+        assert np.abs(found.grey((320, 180)) - expected.grey((320, 180)).astype(int)).mean() < 3
 
 
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])

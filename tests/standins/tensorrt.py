@@ -104,6 +104,8 @@ class Builder:
     def build_serialized_network(self, network, config):
         weights = network._model.graph.initializer
         precision = "fp16" if any(each.data_type == onnx.TensorProto.FLOAT16 for each in weights) else "fp32"
+        if _fails(precision, "raise"):
+            raise TypeError("pybind11::init(): factory function returned nullptr")
         if _fails(precision, "build"):
             return self._logger.log(ILogger.Severity.ERROR, "out of memory")
         header = json.dumps([__version__, precision, config._ranges])
@@ -153,6 +155,7 @@ class ICudaEngine:
 class IExecutionContext:
     def set_optimization_profile_async(self, profile_index, stream_handle):
         self._range = self._engine._ranges[profile_index]
+        self._is_wrong = profile_index == 1 and _fails(self._engine._precision, "large")
         return True
 
     def set_input_shape(self, name, shape):
@@ -181,7 +184,7 @@ class IExecutionContext:
         def work():
             assert self._scratch in driver.on_gpu
             outputs = engine._compute(np.frombuffer(driver.on_gpu[given], np.uint8).reshape(self._shape))
-            np.frombuffer(driver.on_gpu[taken], np.float32)[:] = outputs.ravel()
+            np.frombuffer(driver.on_gpu[taken], np.float32)[:] = outputs.ravel() + self._is_wrong
 
         stream.enqueue(work)
         return driver.has_context()

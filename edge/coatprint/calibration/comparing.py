@@ -60,6 +60,14 @@ def _rankings(view: View) -> Iterator[tuple[int, bool]]:
         yield look, bool(similarities[hers].max() > similarities[~hers].max())
 
 
+def left_alone(view: View, calibration: Calibration) -> Hits:
+    """Tell whether each cow, were she a stranger, would be spared the name of one who is surely another."""
+    return {
+        look: bool(matching.probabilities(trial.comparison, calibration).max() < NAME_AT)
+        for look, trial in view.as_strangers.items()
+    }
+
+
 def named(view: View, calibration: Calibration) -> Hits:
     """Tell whether each cow that came back would get her name."""
     return {

@@ -11,6 +11,7 @@ from coatprint.arrays import Floats
 from coatprint.herd import matching
 from coatprint.herd.herd import NAME_AT
 from coatprint.inference.manifest import Calibration
+from coatprint.progress import checkpoint
 
 _BOUNDS = np.array([(1, 60), (-2, 3), (0, 2)])  # slope, even_odds, crowding_weight
 _LEEWAY = np.array([3, 0.2, 0.1])  # How far each is expected to be off on a farm.
@@ -31,6 +32,7 @@ def fit(trials: Sequence[Trial], start: Calibration, on_farm: bool = False) -> C
     first, doubt = constants(start), 0.05 if on_farm else 1e-6
 
     def surprise(values: Floats) -> float:
+        checkpoint.get()()
         candidate = with_constants(start, values)
         total = float(np.square((values - first) / _LEEWAY).sum()) / 2 * on_farm
         for comparison, row, weight in trials:

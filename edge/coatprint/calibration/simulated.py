@@ -1,6 +1,7 @@
 """Scores an embedder on simulated herds that it has not seen, and calibrates its confidence there."""
 
 import io
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,8 @@ MAX_STRANGERS = 512
 PLAIN_STRANGERS = 2 * matching.NEIGHBOURS
 HERD_SIZES = (10, 25, 60, 150)
 LOOKS = 4  # The most in a simulated gallery.
+# Real cows look more alike to a foreign model than simulated ones do, so its odds are divided by this.
+CAUTION = 20
 _GROUP = 16  # Cows photographed at once.
 
 
@@ -35,8 +38,13 @@ class Calibrated:
         return file.getvalue()
 
 
-def calibrate(embed: Callable[[Image], Floats], photographer: Photographer, count: int) -> Calibrated:
-    """Fit on half of `count` new cows, and score on the other half. `embed` takes BGR crops."""
+def calibrate(
+    embed: Callable[[Image], Floats], photographer: Photographer, count: int, foreign: bool = False
+) -> Calibrated:
+    """Fit on half of `count` new cows, and score on the other half. `embed` takes BGR crops.
+
+    A `foreign` model has not learned from the simulator.
+    """
     rng = photographer.rng
 
     def vectors(cows: Sequence[Cow], views: int, doing: str) -> Floats:
@@ -68,6 +76,7 @@ def calibrate(embed: Callable[[Image], Floats], photographer: Photographer, coun
         tracks = tracks[of_marked < start.too_plain]
     half = len(tracks) // 2
     calibration = fit(_trials(rng, tracks[:half], strangers), start)
+    calibration.even_odds = round(calibration.even_odds + foreign * math.log(CAUTION) / calibration.slope, 4)
     metrics = rates(_trials(rng, tracks[half:], strangers), calibration)
     return Calibrated(calibration, strangers, {"scored_on": "simulator", **metrics})
 

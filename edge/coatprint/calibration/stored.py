@@ -38,6 +38,7 @@ class View:
         trials = list(self._trials())
         self.trials = [trial for _, trial in trials]
         self.returns = {look: trial for look, trial in trials if trial.row is not None}
+        self.as_strangers = {look: trial for look, trial in trials if trial.row is None}
 
     def _trials(self) -> Iterator[tuple[int, Trial]]:
         """Match each look against her other looks, and then as a stranger.

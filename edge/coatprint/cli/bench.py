@@ -32,6 +32,11 @@ def main(options: argparse.Namespace) -> None:
     torso_length = torso_length_flag(options.torso_length)
     if options.torso_length and not options.video:
         raise CoatprintError("--torso-length describes your own camera. Give its recording with --video.")
+    if options.video and not options.video.is_file():
+        raise CoatprintError(f"{options.video} is not a file. Give --video a recording.")
+    # A Jetson's video library prints to standard output, so the report gets that to itself.
+    output = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
     cv2.setNumThreads(1)
     decoders = open_decoders(settings)
     models = load_models(settings, active_in(settings.state))
@@ -47,6 +52,8 @@ def main(options: argparse.Namespace) -> None:
         log.info("Timing one camera, and then %d at once.", crowd)
         alone = time_cameras(settings, models, decoders, camera, 1)
         together = time_cameras(settings, models, decoders, camera, crowd, CROWD_SECONDS)
+    if not alone.stopwatch.items["embed"]:
+        log.warning("No cow was seen whole, so a busy lane will cost more than this. Check --torso-length.")
     report = {
         "device": models.device,
         "decoder": decoders.name,
@@ -58,7 +65,7 @@ def main(options: argparse.Namespace) -> None:
         "times_real_time": round(together.speed, 1),
         "cameras": min(MAX_CAMERAS, math.floor(LOAD * together.speed)),
     }
-    print(json.dumps(report) if options.json else _in_words(report))
+    print(json.dumps(report) if options.json else _in_words(report), file=output, flush=True)
 
 
 def _stages(timing: Timing) -> dict[str, dict[str, float]]:

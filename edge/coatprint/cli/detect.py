@@ -4,11 +4,11 @@ import argparse
 import json
 import logging
 
-from coatprint.cli.pictures import read_picture
 from coatprint.config import load_settings, torso_length_flag
 from coatprint.frame import Still
 from coatprint.models.loading import load_detector
 from coatprint.models.shelf import active_in
+from coatprint.pictures import read_picture
 
 log = logging.getLogger(__name__)
 

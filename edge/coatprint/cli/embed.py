@@ -6,11 +6,11 @@ import logging
 
 import numpy as np
 
-from coatprint.cli.pictures import read_picture
 from coatprint.config import load_settings
 from coatprint.files import write_atomically
 from coatprint.models.loading import load_embedder
 from coatprint.models.shelf import active_in
+from coatprint.pictures import read_picture
 
 log = logging.getLogger(__name__)
 

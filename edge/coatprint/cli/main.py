@@ -34,6 +34,12 @@ def count(text: str) -> int:
     return int(text)
 
 
+def height(text: str) -> int:
+    if int(text) not in range(180, 2161, 2):
+        raise argparse.ArgumentTypeError("give an even number from 180 to 2160")
+    return int(text)
+
+
 def build_parser() -> Parser:
     parser = Parser(
         prog="coatprint", description="Tell dairy cows apart by camera, and publish who is where."
@@ -98,10 +104,14 @@ def build_parser() -> Parser:
     source = bench.add_mutually_exclusive_group()
     source.add_argument("--video", metavar="FILE", type=Path, help="a recording of your own camera")
     source.add_argument(
-        "--height", type=int, choices=range(180, 2161, 2), metavar="PIXELS", default=1080,
+        "--height", type=height, metavar="PIXELS", default=1080,
         help="of the simulated camera (default: 1080)",
     )  # fmt: skip
 
+    for command in (install, listing, rollback):
+        command.add_argument(
+            "--config", metavar="CONFIG.toml", type=Path, help="the settings that `run` is given"
+        )
     for command in (listing, bench):
         command.add_argument("--json", action="store_true", help="print JSON")
     for command in (run, detect, embed, install, rollback, bench):

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 from pathlib import Path
 
 from coatprint import control, state
@@ -14,9 +15,11 @@ from coatprint.models.changing import Request, prepare
 from coatprint.models.shelf import Install
 from coatprint.times import format_time
 
+log = logging.getLogger(__name__)
+
 
 def main(options: argparse.Namespace) -> None:
-    settings = load_settings(state=options.state, device=getattr(options, "device", None))
+    settings = load_settings(options.config, state=options.state, device=getattr(options, "device", None))
     if options.action == "list":
         _list(settings, options.json)
     elif options.action == "install":
@@ -34,6 +37,11 @@ def _install(settings: Settings, folder: Path, force: bool) -> None:
     if bundle.manifest.embedder:
         bundle.strangers(bundle.manifest.embedder)
     source = "".join(each if each.isprintable() else "?" for each in folder.resolve().name)
+    if not (settings.state / state.DATABASE).exists():
+        log.info(
+            "No box has run in %s yet. If yours keeps its state elsewhere, give --state or --config.",
+            settings.state,
+        )
     with shelf.changing(settings.state):
         _send(settings, Request(bundle=shelf.store(settings.state, bundle), source=source, force=force))
 
@@ -53,6 +61,8 @@ def _list(settings: Settings, as_json: bool) -> None:
     if (settings.state / state.DATABASE).is_file():
         with state.reading(settings.state, may_be_new=True) as database:
             installs = [*shelf.installs(database), *installs]
+    else:
+        log.info("No box has run in %s yet.", settings.state)
     active = next(each for each in installs if not each.rolled_back)
     rows = [
         {

@@ -63,6 +63,9 @@ class HerdStore:
     def add_cow(self, cow: str, time: float) -> None:
         self._sql("INSERT INTO cows (id, enrolled) VALUES (?, ?)", (cow, time))
 
+    def count_cows(self) -> int:
+        return int(self._sql("SELECT count(*) FROM cows WHERE merged_into IS NULL").fetchone()[0])
+
     def oldest_first(self, cows: tuple[str, str]) -> list[str]:
         return [cow for (cow,) in self._sql("SELECT id FROM cows WHERE id IN (?, ?) ORDER BY rowid", cows)]
 
@@ -177,7 +180,8 @@ class HerdStore:
 
     def crops(self, look: int) -> list[Image]:
         rows = self._sql("SELECT jpeg FROM crops WHERE look = ? ORDER BY rowid", (look,))
-        return [np.asarray(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)) for (jpeg,) in rows]
+        decoded = (cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR) for (jpeg,) in rows if jpeg)
+        return [crop for crop in decoded if crop is not None]  # A crop that has rotted costs only itself.
 
     def looks_in_use(self, unnamed: int) -> list[int]:
         """Return the looks that matching uses: the galleries', and so many of the latest without a name."""
@@ -202,6 +206,7 @@ class HerdStore:
         self._sql("UPDATE looks SET vector = NULL WHERE vector IS NOT NULL")
         for look, vector in vectors.items():
             self._sql("UPDATE looks SET vector = ? WHERE id = ?", (_packed(vector), look))
+        self._sql("UPDATE looks SET gallery_of = NULL WHERE vector IS NULL AND gallery_of IS NOT NULL")
         rivalled = self._sql(
             "SELECT DISTINCT coalesce(merged_into, id) FROM cows WHERE rival IS NOT NULL"
         ).fetchall()

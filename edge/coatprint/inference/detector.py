@@ -13,7 +13,7 @@ from coatprint.frame import Picture
 from coatprint.inference.bundle import Bundle
 from coatprint.inference.devices import Devices
 from coatprint.inference.fitting import Placement, fitted, placement
-from coatprint.inference.manifest import MAX_SIDE
+from coatprint.inference.runner import LARGE_SIDE
 from coatprint.tracking.geometry import Detection, Size, Torso, covered
 
 SIZE_SPAN = 1.6  # One pass finds torsos that differ in length by this factor, besides the hint's own error.
@@ -42,7 +42,7 @@ class Detector:
             passes = max(1, math.ceil(math.log(near / far) / math.log(SIZE_SPAN)))
             lengths = [far * (near / far) ** ((index + 0.5) / passes) for index in range(passes)]
             sizes = [self._size(self.spec.torso_pixels / length, height / width) for length in lengths]
-        if max(sizes[0]) > MAX_SIDE:
+        if max(sizes[0]) > max(LARGE_SIDE, *(self.spec.size or ()), 0):
             raise CoatprintError(
                 f"A {width}x{height} picture is too tall or wide for a torso length of {torso_length[0]}. "
                 "Check both."

@@ -1,5 +1,6 @@
 """Chooses where a model runs, and lets it run only once it has reproduced its reference outputs there."""
 
+import functools
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -97,12 +98,15 @@ class _Model:
     def verified(self, runner: Runner, on_gpu: bool) -> Runner:
         # A GPU may compute each batch size in another way. A CPU does not.
         batches = parity.BATCHES if on_gpu else (1,)
-        parity.check(self.spec.role, runner, self._inputs, self._outputs, batches)
+        for profile in range(len(self.ranges) if on_gpu else 1):  # Nor each range of shapes.
+            run = functools.partial(runner, profile=profile)
+            parity.check(self.spec.role, run, self._inputs, self._outputs, batches)
         # The runtime feeds the model by the manifest, and not as the reference does.
         width, height = self.spec.size or (3 * self._multiple,) * 2
         values = self.spec.dimensions if isinstance(self.spec, EmbedderSpec) else 7
         if runner(np.zeros((1, height, width, self.spec.channels), np.uint8)).shape[-1] != values:
             raise DeviceError("its output has another size")
+        runner.forget_shapes()
         return runner
 
 

@@ -25,7 +25,7 @@ class OnnxRunner(Runner):
         self._session = open_session(model, cuda, threads)
         self._input = self._session.get_inputs()[0].name
 
-    def run_batch(self, batch: Image) -> Floats:
+    def run_batch(self, batch: Image, profile: int = 0) -> Floats:
         outputs: Floats = run_session(self._session, {self._input: batch})
         return outputs
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from coatprint.arrays import Floats, Image
 from coatprint.errors import CoatprintError
-from coatprint.inference.manifest import MAX_SIDE, Input
+from coatprint.inference.manifest import Input
 
 Shape = tuple[int, ...]  # batch, height, width, channels
 
@@ -16,6 +16,7 @@ GPU_BATCH = 16
 # On a CPU larger batches gain nothing, and their buffers are kept for good.
 CPU_BATCH_PIXELS = 200_000
 SMALL_SIDE = 640  # A picture up to this size shares a batch. A larger one fills a GPU alone.
+LARGE_SIDE = 2560  # TensorRT 10.3 reserves memory for the largest picture, which a Jetson must have.
 
 
 class DeviceError(CoatprintError):
@@ -43,7 +44,7 @@ def shape_ranges(spec: Input, size_multiple: int = 1) -> list[ShapeRange]:
         return [ShapeRange(*(shape(batch, *spec.size[::-1]) for batch in (1, 2, GPU_BATCH)))]
     return [
         ShapeRange(shape(1, 1, 1), shape(2, 160, 288), shape(GPU_BATCH, SMALL_SIDE, SMALL_SIDE)),
-        ShapeRange(shape(1, 1, 1), shape(1, 576, 1024), shape(1, MAX_SIDE, MAX_SIDE)),
+        ShapeRange(shape(1, 1, 1), shape(1, 576, 1024), shape(1, LARGE_SIDE, LARGE_SIDE)),
     ]
 
 
@@ -53,9 +54,13 @@ class Runner(ABC):
     def __init__(self, name: str, ranges: Sequence[ShapeRange], on_gpu: bool) -> None:
         self.name, self._ranges, self._on_gpu = name, ranges, on_gpu
 
-    def __call__(self, inputs: Image) -> Floats:
-        """Take any number of inputs, and split or pad them into batches that suit the device."""
-        least, _, most = self._ranges[self._range_of(inputs.shape)]
+    def __call__(self, inputs: Image, profile: int | None = None) -> Floats:
+        """Take any number of inputs, and split or pad them into batches that suit the device.
+
+        `profile` picks one of the shape ranges, in place of the first that fits.
+        """
+        profile = self._range_of(inputs.shape) if profile is None else profile
+        least, _, most = self._ranges[profile]
         limit = most[0] if self._on_gpu else CPU_BATCH_PIXELS // (inputs.shape[1] * inputs.shape[2])
         limit = max(least[0], min(limit, most[0]))
         outputs = []
@@ -66,7 +71,7 @@ class Runner(ABC):
             size = min(limit, max(least[0], 1 << (count - 1).bit_length() if self._on_gpu else count))
             if size > count:
                 batch = np.resize(batch, (size, *batch.shape[1:]))
-            outputs.append(self.run_batch(np.ascontiguousarray(batch))[:count])
+            outputs.append(self.run_batch(np.ascontiguousarray(batch), profile)[:count])
         return np.concatenate(outputs)
 
     def _range_of(self, shape: Shape) -> int:
@@ -74,5 +79,8 @@ class Runner(ABC):
         return next((index for index, does in enumerate(fits) if does), 0)
 
     @abstractmethod
-    def run_batch(self, batch: Image) -> Floats:
+    def run_batch(self, batch: Image, profile: int = 0) -> Floats:
         """Run exactly this batch."""
+
+    def forget_shapes(self) -> None:  # noqa: B027  Most keep nothing.
+        """Free what was prepared for the shapes seen so far."""

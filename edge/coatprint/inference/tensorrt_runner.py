@@ -3,8 +3,8 @@
 import functools
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +18,15 @@ OLDEST = (10, 3)
 MAX_SHAPES = 24  # Each holds GPU memory. Cameras need a few, but `detect` can meet any number.
 
 Result = TypeVar("Result")
+
+
+@contextmanager
+def _as_device_errors() -> Iterator[None]:
+    """Some of the bindings raise instead, and TypeError where the library made no object."""
+    try:
+        yield
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DeviceError(f"TensorRT failed: {' '.join(str(error).split())[:300]}") from None
 
 
 class _Errors(trt.ILogger):  # type: ignore[misc]
@@ -45,11 +54,10 @@ class TensorRt:
             raise DeviceError(f"TensorRT {self.version} is older than 10.3")
         self.gpu, self.errors = Gpu(), _Errors()
         self.gpu.enter()
-        try:
+        with _as_device_errors():
             self._runtime = trt.Runtime(self.errors)
-        except TypeError:  # How the bindings report that the library made no object.
-            self.errors.check(None, "start")
 
+    @_as_device_errors()
     def build(self, model: bytes, ranges: Sequence[ShapeRange]) -> bytes:
         """Return an engine that computes in the types that the ONNX graph names."""
         self.gpu.enter()
@@ -79,16 +87,25 @@ def start_tensorrt() -> TensorRt:
     return TensorRt()
 
 
+class _Scratch:
+    """GPU memory for an engine's activations. Its contexts run one at a time, so they can share it."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.address = size, allocate(_owner(self), size)
+
+
 class _Launch:
     """An engine made ready for one input shape.
 
     A CUDA graph freezes its context's state and addresses, so each shape has its own of both.
     """
 
-    def __init__(self, engine: Any, stream: Stream, profile: int, shape: Shape) -> None:
+    @_as_device_errors()
+    def __init__(
+        self, engine: Any, stream: Stream, profile: int, shape: Shape, others: list[_Scratch]
+    ) -> None:
         check, self._stream = start_tensorrt().errors.check, stream
         owner = _owner(self)
-        # Left to itself, each context would take memory for the largest shape.
         strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         self._context = context = check(engine.create_execution_context(strategy), "make a context")
         names = {
@@ -101,8 +118,9 @@ class _Launch:
         output_shape = tuple(context.get_tensor_shape(taken))
         if min(output_shape) < 0:
             raise DeviceError("the size of the model's output depends on the picture; export it without NMS")
-        scratch = context.update_device_memory_size_for_shapes()
-        context.set_device_memory(allocate(owner, scratch), scratch)
+        size = context.update_device_memory_size_for_shapes()
+        self.scratch: _Scratch = next((each for each in others if each.size >= size), None) or _Scratch(size)
+        context.set_device_memory(self.scratch.address, self.scratch.size)
         self._input = inputs = Buffer(owner, shape, np.uint8)
         self._output = outputs = Buffer(owner, output_shape, np.float32)
         check(context.set_tensor_address(given, inputs.device), "bind the input")
@@ -127,19 +145,24 @@ class _Launch:
 class TensorRtRunner(Runner):
     def __init__(self, name: str, plan: bytes, ranges: Sequence[ShapeRange]) -> None:
         super().__init__(name, ranges, on_gpu=True)
-        self._launches: dict[Shape, _Launch] = {}  # The one used longest ago comes first.
+        self._launches: dict[tuple[int, Shape], _Launch] = {}  # The one used longest ago comes first.
         self._engine = start_tensorrt().load(plan)
         self._stream = Stream(_owner(self))
 
-    def run_batch(self, batch: Image) -> Floats:
+    def run_batch(self, batch: Image, profile: int = 0) -> Floats:
         start_tensorrt().gpu.enter()
-        shape = batch.shape
-        if (launch := self._launches.pop(shape, None)) is None:
+        key = profile, batch.shape
+        if (launch := self._launches.pop(key, None)) is None:
             if len(self._launches) == MAX_SHAPES:
                 del self._launches[next(iter(self._launches))]
-            launch = _Launch(self._engine, self._stream, self._range_of(shape), shape)
-        self._launches[shape] = launch
+            launch = _Launch(
+                self._engine, self._stream, *key, [each.scratch for each in self._launches.values()]
+            )
+        self._launches[key] = launch
         return launch(batch)
+
+    def forget_shapes(self) -> None:
+        self._launches.clear()
 
 
 def _owner(holder: object) -> ExitStack:

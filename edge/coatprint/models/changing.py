@@ -3,12 +3,14 @@
 import logging
 import sqlite3
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from coatprint.config import Settings
 from coatprint.errors import CoatprintError
+from coatprint.herd.store import HerdStore
 from coatprint.inference.bundle import Bundle
 from coatprint.inference.manifest import ROLES
 from coatprint.models import shelf
@@ -33,13 +35,16 @@ class Change:
     install: Install
     models: Models
     recomputation: Recomputation
+    folder: Path
 
     def commit(self, database: sqlite3.Connection) -> str:
         """Switch, and say to what. Only the state's writer may call this."""
         with database:
             self.recomputation.commit(database)
             shelf.record(database, self.install)
-        return f"{self.install.source} is active, on {self.models.device}. Every cow has kept her id."
+        cows = HerdStore(database).count_cows()
+        herd = f"Its {cows} cows have kept their ids." if cows else "It has no cows yet."
+        return f"{self.install.source} is active in {self.folder}, on {self.models.device}. {herd}"
 
 
 def prepare(request: Request, settings: Settings, database: sqlite3.Connection) -> Change:
@@ -67,7 +72,7 @@ def _installing(request: Request, settings: Settings, database: sqlite3.Connecti
             replace(change.install, calibration=fitted),
             replace(change.models, calibration=fitted),
         )
-        return Change(install, models, change.recomputation)
+        return replace(change, install=install, models=models)
     return change
 
 
@@ -84,7 +89,7 @@ def _rolling_back(_: Request, settings: Settings, database: sqlite3.Connection) 
 def _to(install: Install, settings: Settings, active: Install) -> Change:
     _refuse_if_overridden(settings, active, install)
     models = load_models(settings, install)
-    return Change(install, models, Recomputation(models.embedder))
+    return Change(install, models, Recomputation(models.embedder), settings.state)
 
 
 def _refuse_if_overridden(settings: Settings, active: Install, install: Install) -> None:

@@ -52,7 +52,9 @@ class Recomputation:
         """Replace every vector, in the caller's transaction."""
         if self.is_needed(database):
             looks, _ = self._embed_missing(database)
-            HerdStore(database).replace_vectors({look: self._vectors[look] for look in looks})
+            HerdStore(database).replace_vectors(
+                {look: self._vectors[look] for look in looks if look in self._vectors}
+            )
             state.write_fact(database, _FACT, self._embedder.identity)
 
     def _embed_missing(self, database: sqlite3.Connection) -> tuple[list[int], int]:

@@ -4,7 +4,7 @@ import logging
 import queue
 import sqlite3
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 
 import pydantic
 
@@ -13,6 +13,7 @@ from coatprint.config import Settings
 from coatprint.errors import CoatprintError
 from coatprint.models.changing import Change, Request, prepare
 from coatprint.models.loading import Models
+from coatprint.progress import checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ class Switchboard:
         self._settings, self._database, self._use = settings, database, use
         self._ready: queue.SimpleQueue[tuple[Change, Future[str]]] = queue.SimpleQueue()
 
-    def answer(self, message: bytes, is_wanted: Callable[[], bool]) -> str:
+    def answer(self, message: bytes) -> str:
         """Prepare in the caller's thread, and wait for `switch`."""
         try:
             request = Request.model_validate_json(message)
@@ -32,11 +33,15 @@ class Switchboard:
             raise CoatprintError("The box does not know that request. Restart it after an upgrade.") from None
         with state.reading(self._settings.state) as snapshot:
             change = prepare(request, self._settings, snapshot)
-        if not is_wanted():
-            log.info("The command that asked for other models was stopped, so nothing has changed.")
-            return ""
+        checkpoint.get()()
         switched: Future[str] = Future()
         self._ready.put((change, switched))
+        while not wait([switched], timeout=0.25).done:
+            try:
+                checkpoint.get()()
+            except CoatprintError:
+                if switched.cancel():  # Otherwise the switch has begun.
+                    raise
         return switched.result()
 
     def switch(self) -> None:
@@ -44,11 +49,16 @@ class Switchboard:
         if self._ready.empty():
             return
         change, switched = self._ready.get()
+        if not switched.set_running_or_notify_cancel():
+            return
         try:
             outcome = change.commit(self._database)
         except (CoatprintError, sqlite3.OperationalError) as error:
             switched.set_exception(CoatprintError(f"The switch failed ({error}), so the old models run on."))
             return
+        except BaseException as error:
+            switched.set_exception(error)
+            raise
+        switched.set_result(outcome)
         self._use(change.models)
         log.info("%s", outcome)
-        switched.set_result(outcome)

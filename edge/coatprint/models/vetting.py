@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # The old models chose and labelled the crops, which favours them, so a new one may trail by this much.
 TOLERANCE = 0.1
+WRONG_TOLERANCE = 0.02  # Not none, because a wrong name in the record makes a right one look wrong.
 MIN_COMPARED = 3
 
 Model = TypeVar("Model")
@@ -48,6 +49,9 @@ class Vetting:
         else:
             log.info("Calibrated on %d stored sightings.", len(new.vectors))
         calibration = fitted or new.calibration
+        if old and len(new.as_strangers) >= MIN_COMPARED:
+            spared = comparing.left_alone(old, old.calibration), comparing.left_alone(new, calibration)
+            self._compare("embedder gives no other cow's name to", *spared, tolerance=WRONG_TOLERANCE)
         if old and len(new.returns) >= MIN_COMPARED:
             self._compare(
                 "embedder names", comparing.named(old, old.calibration), comparing.named(new, calibration)
@@ -68,7 +72,9 @@ class Vetting:
                 raise CoatprintError(f"{error} With --force, the new one is not compared with it.") from None
             return None
 
-    def _compare(self, deed: str, old: comparing.Hits, new: comparing.Hits) -> None:
+    def _compare(
+        self, deed: str, old: comparing.Hits, new: comparing.Hits, *, tolerance: float = TOLERANCE
+    ) -> None:
         looks = old.keys() & new.keys()
         if len(looks) < MIN_COMPARED:
             log.info("Too few crops are stored to compare the new %s with the old.", deed.split()[0])
@@ -77,6 +83,6 @@ class Vetting:
         finding = (
             f"The new {deed} {after:.0%} of {len(looks)} stored sightings, and the old one {before:.0%}."
         )
-        if after < before - TOLERANCE and not self._force:
+        if after < before - tolerance and not self._force:
             raise CoatprintError(f"{finding} Nothing has changed. Add --force to install it anyway.")
         log.info("%s", finding)

@@ -3,9 +3,10 @@
 PyAV still reads the camera or file, so logins, time-outs and clocks are the same for every decoder.
 """
 
+import functools
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,9 +42,10 @@ _POLL = 2 * Gst.MSECOND
 class Elements:
     decoder: str  # `{codec}` stands for h264 or h265.
     scaler: tuple[str, ...]
+    keeps_range: bool = True  # Otherwise its pictures run from 16 to 235 whatever the camera sent.
 
 
-JETSON = Elements("nvv4l2decoder", ("nvvidconv",))
+JETSON = Elements("nvv4l2decoder", ("nvvidconv interpolation-method=Smart",), keeps_range=False)
 SOFTWARE = Elements("avdec_{codec}", ("videoscale", "videoconvert"))
 
 
@@ -52,20 +54,61 @@ class Gstreamer:
         Gst.init(None)
         self._elements = elements
         needed = ("appsrc", "h264parse", "h265parse", elements.decoder.format(codec="h264"), *elements.scaler)
-        if missing := [name for name in needed if Gst.ElementFactory.find(name) is None]:
+        names = [step.split()[0] for step in needed]
+        if missing := [name for name in names if Gst.ElementFactory.find(name) is None]:
             raise DecoderError(f"GStreamer has no {' and no '.join(missing)}")
 
     def __call__(self, stream: av.VideoStream, feed: Feed) -> Decoder:
-        return _Pipeline(stream, feed, self._elements)
+        return _AnySize(functools.partial(_Pipeline, stream, feed, self._elements, Sampler(feed.hz)))
+
+
+class _AnySize(Decoder):
+    """`nvvidconv` keeps the buffers of its first picture, so a new size gets a new pipeline."""
+
+    def __init__(self, new_pipeline: Callable[[], "_Pipeline"]) -> None:
+        self._new_pipeline, self._pipeline = new_pipeline, new_pipeline()
+        self._since_key_frame: list[Packet] = []
+        self._earlier_pictures = 0
+
+    def decode(self, packet: Packet, seconds: float | None) -> Iterator[Frame]:
+        if packet.is_keyframe:
+            self._since_key_frame.clear()
+        if len(self._since_key_frame) < _REMEMBERED_STAMPS:
+            self._since_key_frame.append(packet)
+        yield from self._pipeline.decode(packet, seconds)
+        yield from self._follow()
+
+    def finish(self) -> Iterator[Frame]:
+        yield from self._pipeline.finish()
+        if self._pipeline.is_outgrown:
+            yield from self._follow()
+            yield from self._pipeline.finish()
+        yield from self._follow()
+
+    def close(self) -> None:
+        self._pipeline.close()
+
+    def _follow(self) -> Iterator[Frame]:
+        if self._pipeline.is_outgrown:
+            yield from self._pipeline.finish()
+            self._pipeline.close()
+            self._pipeline, self._earlier_pictures = self._new_pipeline(), self.pictures
+            for packet in self._since_key_frame:
+                yield from self._pipeline.decode(packet, None)
+        self.pictures = self._earlier_pictures + self._pipeline.pictures
+        self.damaged |= self._pipeline.damaged
 
 
 class _Pipeline(Decoder):
-    def __init__(self, stream: av.VideoStream, feed: Feed, elements: Elements) -> None:
-        self._stream, self._feed, self._sampler = stream, feed, Sampler(feed.hz)
+    def __init__(self, stream: av.VideoStream, feed: Feed, elements: Elements, sampler: Sampler) -> None:
+        self._stream, self._feed, self._sampler = stream, feed, sampler
+        self.is_outgrown = False
+        self._source_size: tuple[int, int] | None = None
         self._times: deque[float] = deque()  # Of the pictures on their way through the scaler.
         self._stamps: dict[int, float] = {}  # The stream's own, by the one that GStreamer was given.
         self._shift, self._latest, self._started = 0.0, 1.0, False
-        self._full_range = is_full_range(stream.codec_context)  # GStreamer's parsers often lose this.
+        # GStreamer's parsers often lose the range.
+        self._full_range = elements.keeps_range and is_full_range(stream.codec_context)
         name = stream.codec_context.name
         if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:
             raise DecoderError("its pictures are too large")
@@ -169,14 +212,21 @@ class _Pipeline(Decoder):
         event = info.get_event()
         if event.type == Gst.EventType.CAPS:
             video = GstVideo.VideoInfo.new_from_caps(event.parse_caps())
+            self._source_size = self._source_size or (video.width, video.height)
+            self.is_outgrown |= self._source_size != (video.width, video.height)
+            if self.is_outgrown:
+                return Gst.PadProbeReturn.DROP
             scale = min(1, MAX_CROP_PIXELS / (MARGIN * self._feed.torso_length * video.width))
-            width, height = (max(2, round(side * scale / 2) * 2) for side in (video.width, video.height))
+            width = video.width // 2 * 2 if scale == 1 else round(video.width * scale / 8) * 8
+            height = max(2, round(video.height * width / video.width / 2) * 2)
             caps = f"video/x-raw,format=I420,width={width},height={height}"
             self._size.set_property("caps", Gst.Caps.from_string(caps))
         return Gst.PadProbeReturn.OK
 
     def _choose(self, _pad: Any, info: Any) -> Any:
         """Drop a picture that will not be analysed before it is scaled or copied."""
+        if self.is_outgrown:
+            return Gst.PadProbeReturn.DROP
         self.pictures += 1
         stamp = self._stamps.get(info.get_buffer().pts)
         if not self._sampler.wants(seconds := self._feed.seconds_of(stamp)):

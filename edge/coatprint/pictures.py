@@ -1,4 +1,4 @@
-"""Reads the picture files that `detect` and `embed` are given."""
+"""Reads picture files, for `detect`, `embed` and training."""
 
 from pathlib import Path
 
