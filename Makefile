@@ -15,7 +15,7 @@ test-current: lint servers
 
 # The runtime's tests again, on JetPack 6's Python and numpy.
 test-jetpack6: .venv-jetpack6/installed servers
-	.venv-jetpack6/bin/python -m pytest -p no:cacheprovider --ignore=tests/test_training.py --ignore=tests/test_install.py
+	.venv-jetpack6/bin/python -m pytest -p no:cacheprovider --ignore=tests/training --ignore=tests/test_install.py
 
 test-gpu: gpu .venv-gpu/installed .peer/resnet18.onnx  ## Test and time every back end of this NVIDIA machine.
 	.venv-gpu/bin/python -m pytest tests/gpu

@@ -171,7 +171,7 @@ def test_weights_in_a_side_file_are_taken_in_or_asked_for(tmp_path, imported):
 )
 def test_each_yolo_form_finds_the_cows_and_no_other_class(tmp_path, imported, herd, form, resize, size):
     spec = f'output = "{form}"\nclasses = [1]\nresize = "{resize}"'
-    detector = Detector(imported("detector", yolo(tmp_path / "yolo.onnx", form, size), spec), Devices())
+    detector = Detector.load(imported("detector", yolo(tmp_path / "yolo.onnx", form, size), spec), Devices())
     lane = Lane(fps=1, heading=20 if "obb" in form else 0)
     frames = list(film(np.random.default_rng(0), lane, herd[:4]))
     picture, truth = frames[len(frames) // 2]

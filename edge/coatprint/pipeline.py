@@ -62,6 +62,9 @@ class Pipeline:
             for name, camera in cameras.items()
         }
 
+    def tracker(self, camera: str) -> Tracker:
+        return self._views[camera].tracker
+
     def needs(self, camera: str, time: float) -> bool:
         """Tell whether a frame would be looked at. It only reads, so a camera's thread may ask."""
         return not self._views[camera].tracker.can_carry(time)

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from onnx import ModelProto
 
-from coatprint.arrays import Floats, Image
-from coatprint.inference.manifest import Input, Role
+from coatprint.arrays import Image
+from coatprint.inference.manifest import Role
 from coatprint_export.candidate import Candidate, example_inputs
 from coatprint_export.graphs import OPSET, TENSORS, cast_first
-from coatprint_training.architectures import load_model
+from coatprint_training.architectures import input_of, load_model, outputs_of
 from coatprint_training.runs import Run
 
 
@@ -20,7 +20,7 @@ def candidate_of_run(folder: Path) -> Candidate:
     settings, model, metrics = run.settings(), load_model(run), run.metrics()
     role, fields = settings.role, model.manifest_fields | metrics.pop("thresholds")
     fields["provenance"] = {"settings": settings.model_dump(), "metrics": metrics}
-    spec = Input.model_validate({key: fields[key] for key in Input.model_fields if key in fields})
+    spec = input_of(model)
     inputs = [example_inputs(role, spec)]
     if not spec.size:
         inputs.append(np.ascontiguousarray(inputs[0][:1].swapaxes(1, 2)))
@@ -28,7 +28,7 @@ def candidate_of_run(folder: Path) -> Candidate:
         role,
         "PyTorch",
         to_onnx(model, role, inputs[0], any_size=not spec.size),
-        [(each, torch_outputs(model, each)) for each in inputs],
+        [(each, outputs_of(model, each)) for each in inputs],
         fields,
         run.strangers.read_bytes() if role == "embedder" else None,
     )
@@ -52,8 +52,3 @@ def to_onnx(model: torch.nn.Module, role: Role, examples: Image, any_size: bool)
     graph: ModelProto = program.model_proto
     cast_first(graph)
     return graph
-
-
-def torch_outputs(model: torch.nn.Module, inputs: Image) -> Floats:
-    with torch.no_grad():
-        return np.asarray(model.eval()(torch.from_numpy(inputs)))

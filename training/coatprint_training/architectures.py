@@ -1,16 +1,41 @@
-"""Builds the network that a run's settings name."""
+"""Builds the network that a run's settings name, and gives it its first weights."""
 
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from torch import Tensor
+
+from coatprint.arrays import Floats, Image
 from coatprint.errors import CoatprintError
+from coatprint.inference.bundle import Bundle
+from coatprint.inference.manifest import FILE_NAME, Input, Role
+from coatprint_training import rebuilding
 from coatprint_training.detector.model import TorsoDetector
-from coatprint_training.embedder.model import CoatEmbedder
+from coatprint_training.detector.retinanet import RetinaNet
+from coatprint_training.embedder.model import CoatEmbedder, PaperEmbedder
 from coatprint_training.runs import Run, Settings
 
 # Each takes bytes, gives the tensor of its role, and has `manifest_fields`. Export needs no more.
-Network = TorsoDetector | CoatEmbedder
+Network = TorsoDetector | RetinaNet | CoatEmbedder | PaperEmbedder
 
 
 def new_model(settings: Settings, pretrained: bool) -> Network:
-    return (TorsoDetector if settings.role == "detector" else CoatEmbedder)(settings.backbone, pretrained)
+    name, paper = settings.backbone, settings.recipe == "paper"
+    if not timm.is_model(name):
+        raise CoatprintError(f"timm has no model {name}. Give --backbone a name such as resnet50.")
+    try:
+        if settings.role == "detector":
+            return (RetinaNet if paper else TorsoDetector)(name, pretrained, settings.boxes)
+        return (PaperEmbedder if paper else CoatEmbedder)(name, pretrained, settings.dimensions)
+    except (OSError, RuntimeError) as error:
+        if not pretrained:
+            raise CoatprintError(f"{name} cannot be this model's backbone: {error}") from None
+        new_model(settings, pretrained=False)
+        raise CoatprintError(
+            f"Cannot download timm/{name}. Check that huggingface.co can be reached, or give --from-scratch."
+        ) from None
 
 
 def load_model(run: Run) -> Network:
@@ -22,3 +47,41 @@ def load_model(run: Run) -> Network:
             f"The weights in {run.folder} do not fit its settings.json. Train it again."
         ) from None
     return model.eval()
+
+
+def settings_in(folder: Path, role: Role) -> Settings:
+    """Return how the model in a run or a bundle was made."""
+    if (folder / FILE_NAME).exists():
+        return rebuilding.settings_of(Bundle.open(folder), role)
+    if (settings := Run(folder).settings()).role != role:
+        raise CoatprintError(f"{folder} holds no {role}. Name another.")
+    return settings
+
+
+def first_model(settings: Settings, start: Path | None, typical: Tensor) -> Network:
+    """Return the network with the weights of `start`, or of its pretrained backbone. `typical` is a batch."""
+    model = new_model(settings, settings.pretrained and start is None)
+    if start is not None:
+        if (start / FILE_NAME).exists():
+            source = new_model(settings_in(start, settings.role), pretrained=False)
+            rebuilding.rebuild(source, Bundle.open(start), settings.role, typical)
+        else:
+            source = load_model(Run(start))
+        # With other `dimensions` the last layer begins afresh.
+        ours, theirs = model.state_dict(), source.state_dict()
+        model.load_state_dict(
+            {key: theirs[key] if theirs[key].shape == ours[key].shape else ours[key] for key in ours}
+        )
+    return model
+
+
+def input_of(model: Network) -> Input:
+    return Input.model_validate(
+        {key: value for key, value in model.manifest_fields.items() if key in Input.model_fields}
+    )
+
+
+@torch.no_grad()
+def outputs_of(model: torch.nn.Module, inputs: Image) -> Floats:
+    device = next((each.device for each in model.parameters()), "cpu")
+    return np.asarray(model.eval()(torch.from_numpy(inputs).to(device)).cpu())

@@ -1,31 +1,136 @@
-"""The `coatprint-train` command."""
+"""The `coatprint-train` command's arguments."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from coatprint.cli.command import Parser, execute, positive
+from coatprint.cli.main import count, torso_length
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = Parser(prog="coatprint-train", description="Train coatprint's models.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+def at_least_two(text: str) -> int:
+    if not 2 <= int(text) <= 8192:
+        raise ValueError(text)
+    return int(text)
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="coatprint-train", description="Train and evaluate coatprint's models.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    detector = commands.add_parser("detector", help="train a torso detector on marked pictures")
+    detector.add_argument("--torso-length", metavar="FRACTION", type=positive, help="default: by the labels")
+
+    embedder = commands.add_parser("embedder", help="train an embedder on crops")
+    embedder.add_argument(
+        "--method", choices=("supervised", "self-supervised", "classifier"), default="supervised"
+    )
+    embedder.add_argument(
+        "--dimensions", metavar="N", type=at_least_two, help="default: 128; the paper's: 32"
+    )
+    embedder.add_argument("--camera", metavar="NAME", help="use only this camera's crops")
+    embedder.add_argument(
+        "--unseen-fold", type=int, choices=(1, 2, 3), help="keep this third of the cows out"
+    )
+    embedder.add_argument("--unaligned", action="store_true", help="the cows in the crops face any way")
+
+    evaluate = commands.add_parser("evaluate", help="score a run again, or make one of the paper's tables")
+    evaluate.add_argument("folder", metavar="RUN|DATA", type=Path, help="a run, or with --table a data set")
+    evaluate.add_argument("--data", type=Path, help="for a run, if its data has moved")
+    evaluate.add_argument(
+        "--table", choices=("1", "2", "unseen", "data"), help="train the runs that it needs"
+    )
+    evaluate.add_argument("--out", type=Path, default=Path("runs/tables"), help="for a table (%(default)s)")
+    evaluate.add_argument(
+        "--method", choices=("supervised", "self-supervised"), help="only this part of a table"
+    )
+
+    tracklets = commands.add_parser("tracklets", help="cut videos into a model-labelled data set")
+    tracklets.add_argument(
+        "videos",
+        metavar="VIDEO",
+        type=Path,
+        nargs="*",
+        help="a file or folder; a file's name is its camera's",
+    )
+    tracklets.add_argument(
+        "--camera",
+        metavar="NAME=VIDEO",
+        action="append",
+        default=[],
+        help="a camera's file or folder; repeat for more",
+    )
+    tracklets.add_argument("--out", metavar="DIR", type=Path, required=True)
+    tracklets.add_argument(
+        "--config", metavar="CONFIG.toml", type=Path, help="for each camera's region and torso length"
+    )
+    tracklets.add_argument("--torso-length", metavar="FRACTION", type=torso_length, help="for every camera")
+    tracklets.add_argument(
+        "--models", metavar="DIR", type=Path, help="a bundle, in place of the active models"
+    )
+    tracklets.add_argument(
+        "--max-step", metavar="PIXELS", type=positive, default=120, help="between two frames (120)"
+    )
+    tracklets.add_argument(
+        "--max-turn", metavar="DEGREES", type=positive, default=45, help="between two frames (45)"
+    )
+    tracklets.add_argument(
+        "--end-at-miss", action="store_true", help="end a tracklet at any gap, as the paper does"
+    )
+
     starter = commands.add_parser("starter", help="rebuild the starter models from the simulator")
     starter.add_argument(
         "--out", type=Path, default=Path("runs/starter"), help="gets a run for each model (%(default)s)"
     )
     starter.add_argument("--only", choices=("detector", "embedder"), help="train one of the two")
-    starter.add_argument(
-        "--minutes", type=positive, help="fit the training into this time, not the full schedule"
-    )
-    starter.add_argument("--seed", type=int, default=0)
-    starter.add_argument("--from-scratch", action="store_true", help="download no pretrained backbones")
-    starter.set_defaults(action=_starter)
-    return execute(parser, arguments, lambda options: options.action(options))
+
+    for command in (detector, embedder):
+        command.add_argument("data", metavar="DATA", type=Path)
+        command.add_argument(
+            "--out", metavar="RUN", type=Path, required=True, help="repeat the command to resume"
+        )
+        command.add_argument(
+            "--start", metavar="RUN|BUNDLE", type=Path, help="begin with this model's weights"
+        )
+    for command in (detector, evaluate):
+        command.add_argument(
+            "--angles", choices=("clockwise", "counter-clockwise"), help="of rotated COCO boxes"
+        )
+        command.add_argument(
+            "--class",
+            metavar="NAME",
+            dest="classes",
+            action="append",
+            default=[],
+            help="a class that is cows",
+        )
+    for command in (detector, embedder, evaluate):
+        command.add_argument("--recipe", choices=("default", "paper"))
+        command.add_argument("--backbone", metavar="NAME", help="a timm model, such as resnet50")
+        command.add_argument("--batch", metavar="N", type=at_least_two, help="for each process")
+        command.add_argument("--learning-rate", metavar="RATE", type=positive)
+    for command in (detector, embedder, evaluate, starter):
+        length = command.add_mutually_exclusive_group()
+        length.add_argument(
+            "--minutes", metavar="N", type=positive, help="fit a run's schedule into this time"
+        )
+        if command is not starter:
+            length.add_argument("--epochs", metavar="N", type=count)
+        command.add_argument("--seed", metavar="N", type=count, default=0)
+        command.add_argument("--from-scratch", action="store_true", help="use no pretrained weights")
+    return parser
 
 
-def _starter(options: argparse.Namespace) -> None:
-    from coatprint_training.starter import train_starter
+def main(arguments: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    return execute(build_parser(), arguments, _dispatch)
 
-    runs = train_starter(options.out, options.only, options.minutes, options.seed, not options.from_scratch)
-    print(f"Next: coatprint-export {' '.join(str(run.folder) for run in runs)} --out BUNDLE")
+
+def _dispatch(options: argparse.Namespace) -> None:
+    from coatprint_training import commands, distributed  # Slow to import, and `--help` does without.
+
+    with distributed.joined():
+        outcome = getattr(commands, options.command)(options)
+        if distributed.is_leader():
+            print(outcome)

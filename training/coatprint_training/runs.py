@@ -1,8 +1,9 @@
 """The folder that a training run leaves: settings, weights, metrics and a report."""
 
-import html
 import json
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,23 +14,57 @@ from safetensors.torch import load_file, save
 
 from coatprint.errors import CoatprintError
 from coatprint.files import write_atomically
-from coatprint.inference.manifest import Role
+from coatprint.inference.manifest import Boxes, Role
 from coatprint.schema import Strict, explain
+from coatprint_training import distributed
+
+Method = Literal["supervised", "self-supervised", "classifier"]
+Recipe = Literal["default", "paper"]
 
 
 class Settings(Strict):
     format: Literal[1] = 1
     role: Role
+    recipe: Recipe = "default"  # Also chooses the network.
     backbone: str
     pretrained: bool = True
+    start: str | None = None  # The name of the bundle or run whose weights it began with.
     data: str
+    data_digest: str | None = None
     seed: int = 0
     steps: int
     minutes: float | None = None  # If set, the schedule is fitted into this time instead of `steps`.
-    batch: int
+    batch: int  # For each process.
     learning_rate: float
     weight_decay: float
-    bfloat16: bool = False
+    bfloat16: bool = False  # On a CPU. A GPU always trains in mixed precision.
+
+    # An embedder's
+    method: Method | None = None
+    dimensions: int = 128
+    camera: str | None = None
+    unseen_fold: int | None = None
+    unaligned: bool = False
+
+    # A detector's
+    boxes: Boxes = "headed"
+    torso_length: float | None = None
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    seconds: float = 0.0
+    curves: dict[str, list[list[float]]] = field(default_factory=dict)  # Pairs of a step and a value.
+    best: float = math.inf
+    best_step: int = 0
+
+    def share(self, settings: Settings) -> float:
+        return self.seconds / (60 * settings.minutes) if settings.minutes else self.step / settings.steps
+
+    def note(self, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            self.curves.setdefault(name, []).append([self.step, value])
 
 
 @dataclass(frozen=True)
@@ -45,15 +80,36 @@ class Run:
         return self.folder / "strangers.npy"
 
     @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
     def finished(self) -> bool:
         return (self.folder / "metrics.json").exists()
 
-    def begin(self, settings: Settings) -> None:
-        """Record the settings or, when resuming, insist that they are the same."""
-        if not (self.folder / "settings.json").exists():
-            write_atomically(self.folder / "settings.json", settings.model_dump_json(indent=1).encode())
-        elif self.settings() != settings:
-            raise CoatprintError(f"{self.folder} holds a run with other settings. Choose another --out.")
+    def begin(self, settings: Settings, data: Path | None = None) -> bool:
+        """Record the settings or, when resuming, insist that they are the same. Tell whether work is left."""
+        if distributed.is_leader():
+            if not (self.folder / "settings.json").exists():
+                if self.folder.exists() and any(
+                    not each.name.startswith(".") for each in self.folder.iterdir()
+                ):
+                    raise CoatprintError(f"{self.folder} holds other files. Give --out a new folder.")
+                write_atomically(self.folder / "settings.json", settings.model_dump_json(indent=1).encode())
+            elif changed := [key for key, value in self.settings() if getattr(settings, key) != value]:
+                raise CoatprintError(
+                    f"{self.folder} holds a run with other settings ({', '.join(changed)}). "
+                    "Choose another --out."
+                )
+            if data:  # Apart from the settings, because those go into bundles that others may get.
+                write_atomically(self.folder / "data.path", bytes(data.resolve()))
+        return not distributed.leaders_number(self.finished)
+
+    def data(self) -> Path:
+        try:
+            return Path((self.folder / "data.path").read_text(errors="surrogateescape"))
+        except FileNotFoundError:
+            raise CoatprintError(f"{self.folder} does not say where its data is. Give --data.") from None
 
     def settings(self) -> Settings:
         try:
@@ -65,37 +121,39 @@ class Run:
         except pydantic.ValidationError as error:
             raise CoatprintError(f"{self.folder}/settings.json: {explain(error)}") from None
 
-    def weights(self) -> dict[str, torch.Tensor]:
+    def weights(self, name: str = "weights") -> dict[str, torch.Tensor]:
         try:
-            return load_file(self.folder / "weights.safetensors")
+            return load_file(self.folder / f"{name}.safetensors")
         except (FileNotFoundError, SafetensorError):
-            raise CoatprintError(
-                f"{self.folder} has no readable weights. Run its training to the end."
-            ) from None
+            raise self._unfinished() from None
 
     def metrics(self) -> dict[str, Any]:
-        return dict(json.loads((self.folder / "metrics.json").read_bytes()))
+        try:
+            return dict(json.loads((self.folder / "metrics.json").read_bytes()))
+        except (FileNotFoundError, ValueError):
+            raise self._unfinished() from None
 
-    def finish(self, model: torch.nn.Module, metrics: dict[str, Any], losses: list[float]) -> None:
-        weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-        write_atomically(self.folder / "weights.safetensors", save(weights))
-        write_atomically(self.folder / "report.html", _report(self.settings(), metrics, losses).encode())
+    def save_weights(self, model: torch.nn.Module, name: str = "weights") -> None:
+        write_atomically(self.folder / f"{name}.safetensors", packed(model.state_dict()))
+
+    def record(self, progress: Progress) -> dict[str, Any]:
+        """Keep the training's curves, and return its part of the metrics."""
+        write_atomically(self.folder / "curves.json", json.dumps(progress.curves).encode())
+        return {"steps": progress.step, "best_step": progress.best_step}
+
+    def curves(self) -> dict[str, list[list[float]]]:
+        return dict(json.loads((self.folder / "curves.json").read_bytes()))
+
+    def finish(self, metrics: dict[str, Any], report: str) -> None:
+        write_atomically(self.report, report.encode(errors="replace"))
         write_atomically(self.folder / "metrics.json", json.dumps(metrics, indent=1).encode())
         self.checkpoint.unlink(missing_ok=True)
 
+    def _unfinished(self) -> CoatprintError:
+        return CoatprintError(
+            f"{self.folder} has no readable weights and metrics. Run its training to the end."
+        )
 
-def _report(settings: Settings, metrics: dict[str, Any], losses: list[float]) -> str:
-    rows = "".join(
-        f"<tr><th align=left>{html.escape(name)}<td>{html.escape(str(value))}"
-        for name, value in (metrics | settings.model_dump()).items()
-    )
-    curve = [float(part.mean()) for part in torch.tensor(losses).chunk(200)]
-    top = max(curve)
-    points = " ".join(
-        f"{600 * n / len(curve):.1f},{200 * (1 - loss / top):.1f}" for n, loss in enumerate(curve)
-    )
-    return (
-        f"<!doctype html><meta charset=utf-8><title>{settings.role}</title><h1>{settings.role}</h1>"
-        f"<table>{rows}</table><h2>Training loss: {curve[0]:.3f} to {curve[-1]:.3f}</h2>"
-        f'<svg width=600 height=200><polyline points="{points}" fill="none" stroke="black"/></svg>'
-    )
+
+def packed(tensors: Mapping[str, torch.Tensor]) -> bytes:
+    return save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})

@@ -1,122 +1,198 @@
-"""The one training loop: AdamW, warm-up and cosine decay, averaged weights, checkpoints."""
+"""The one training loop: schedules, mixed precision, several processes, validation and checkpoints.
 
+The default recipe warms up, decays its rate, clips gradients and averages weights. The paper's does not.
+"""
+
+import copy
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from typing import Any
 
 import torch
-from safetensors.torch import load_file, save
+from safetensors import SafetensorError
+from safetensors.torch import load
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 from tqdm import tqdm
 
+from coatprint.errors import CoatprintError
 from coatprint.files import write_atomically
-from coatprint_training.runs import Run, Settings
+from coatprint_training import distributed
+from coatprint_training.runs import Progress, Run, Settings, packed
 
 Batch = Sequence[Tensor]
+Losses = dict[str, Tensor]  # Their sum is what is minimised.
+Validate = Callable[[nn.Module], dict[str, float]]  # The first value decides, and lower is better.
+
 WARM_UP = 0.03  # of the schedule
+VALIDATIONS = 20
 CHECKPOINT_SECONDS = 60
+CURVE_POINTS = 400
 
 
-@dataclass
-class Progress:
-    losses: list[float] = field(default_factory=list)
-    seconds: float = 0.0
+class _Objective(nn.Module):
+    """Several processes share gradients only for work that is done inside `forward`."""
 
-    def share(self, settings: Settings) -> float:
-        return (
-            self.seconds / (60 * settings.minutes) if settings.minutes else len(self.losses) / settings.steps
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch) -> Losses:
+        losses: Losses = self.model.losses(*batch)
+        return losses
+
+
+class _State:
+    """All that a checkpoint holds."""
+
+    def __init__(self, model: nn.Module, settings: Settings) -> None:
+        self.progress, self.model, self.average = Progress(), model, copy.deepcopy(model).eval()
+        self.best = copy.deepcopy(model.state_dict())
+        trained = [each for each in model.parameters() if each.requires_grad]
+        plain = settings.recipe == "paper"
+        groups = [
+            {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
+            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": settings.weight_decay * plain},
+        ]
+        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.999 if plain else 0.99), foreach=True)
+
+    def _weights(self) -> dict[str, Tensor]:
+        sets = {"live": self.model.state_dict(), "average": self.average.state_dict(), "best": self.best}
+        return {f"{kind}/{name}": tensor for kind, each in sets.items() for name, tensor in each.items()}
+
+    def save(self, run: Run) -> None:
+        progress, tensors = self.progress, self._weights()
+        for index, state in self.optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
+        tensors |= {f"curve/{name}": torch.tensor(curve) for name, curve in progress.curves.items()}
+        numbers = (progress.step, progress.seconds, progress.best, progress.best_step)
+        write_atomically(
+            run.checkpoint, packed(tensors | {"progress": torch.tensor(numbers, dtype=torch.float64)})
         )
+
+    def resume(self, run: Run) -> None:
+        exists = distributed.is_leader() and run.checkpoint.exists()
+        if not (content := distributed.leaders_bytes(run.checkpoint.read_bytes() if exists else b"")):
+            return
+        try:
+            tensors = load(content)
+            for name, tensor in self._weights().items():
+                tensor.copy_(tensors[name])
+            step, seconds, best, best_step = tensors["progress"].tolist()
+        except (SafetensorError, KeyError):
+            raise CoatprintError(
+                f"{run.checkpoint} cannot be read. Delete it to train from the start."
+            ) from None
+        self.progress, optimizer = (
+            Progress(int(step), seconds, {}, best, int(best_step)),
+            self.optimizer.state_dict(),
+        )
+        for key, tensor in tensors.items():
+            kind, _, name = key.partition("/")
+            if kind == "curve":
+                self.progress.curves[name] = tensor.tolist()
+            elif kind == "optimizer":
+                index, name = name.split("/")
+                optimizer["state"].setdefault(int(index), {})[name] = tensor
+        self.optimizer.load_state_dict(optimizer)
+
+    def keep_if_best(self, validate: Validate | None) -> None:
+        with torch.no_grad():
+            values = validate(self.average) if validate else {}
+        self.progress.note(values)
+        if (score := next(iter(values.values()), -math.inf)) <= self.progress.best:
+            self.progress.best, self.progress.best_step = score, self.progress.step
+            self.best = copy.deepcopy(self.average.state_dict())
 
 
 def fit(
     model: nn.Module,
     batches: Callable[[int], Iterable[Batch]],
-    loss_of: Callable[[nn.Module, Batch], Tensor],
+    settings: Settings,
     run: Run,
+    validate: Validate | None = None,
 ) -> Progress:
-    """Train, resuming from the run's checkpoint, and leave the averaged weights in `model`.
+    """Train, resuming from the run's checkpoint. The leader's `model` ends with the best weights.
 
-    `batches` is given the first step, so that a resumed run does not see the same examples again.
+    `model.losses` takes a batch's tensors. `batches` is given the first step,
+    so that a resumed run does not see the same examples again.
     """
-    settings = run.settings()
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device, leads = distributed.device(), distributed.is_leader()
     model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    groups = [
-        {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0},
-    ]
-    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), foreach=True)
-    live = {name: tensor for name, tensor in model.state_dict().items() if tensor.is_floating_point()}
-    average = {name: tensor.clone() for name, tensor in live.items()}
-    progress = _resume(run, live, average, optimizer) if run.checkpoint.exists() else Progress()
-
+    state = _State(model, settings)
+    state.resume(run)
+    progress, step = state.progress, _Step(state, _Objective(model), settings)
     started, saved = time.monotonic() - progress.seconds, progress.seconds
     layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+    share, recent = progress.share(settings), []
     with tqdm(
-        desc=settings.role, total=1, initial=progress.share(settings), mininterval=5, bar_format=layout
+        desc=settings.role, total=1, initial=share, mininterval=5, bar_format=layout, disable=not leads
     ) as bar:
-        for batch in batches(len(progress.losses)) if progress.share(settings) < 1 else ():
-            share = progress.share(settings)
-            rate = min(1, (share + 1e-3) / WARM_UP) * (0.51 + 0.49 * math.cos(math.pi * share))
-            for group in optimizer.param_groups:
-                group["lr"] = settings.learning_rate * rate
-            with torch.autocast(device.type, torch.bfloat16, enabled=settings.bfloat16):
-                loss = loss_of(model, [tensor.to(device) for tensor in batch])
-            optimizer.zero_grad()
-            loss.backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 5.0, error_if_nonfinite=True, foreach=True)
-            optimizer.step()
-            progress.losses.append(loss.item())
-            progress.seconds = time.monotonic() - started
-            step = len(progress.losses)
-            get_ema_multi_avg_fn(min(0.998, step / (step + 10)))(
-                list(average.values()), list(live.values()), None
-            )
-
-            if progress.share(settings) >= 1:
-                break
-            if progress.seconds - saved >= CHECKPOINT_SECONDS:
-                _save(run, live, average, optimizer, progress)
+        for batch in batches(progress.step) if share < 1 else ():
+            recent.append(step([tensor.to(device) for tensor in batch], share))
+            progress.step += 1
+            progress.seconds = distributed.leaders_number(
+                time.monotonic() - started
+            )  # All must stop together.
+            before, share = share, min(1, progress.share(settings))
+            if int(share * CURVE_POINTS) > int(before * CURVE_POINTS):
+                means = {name: sum(each[name] for each in recent) / len(recent) for name in recent[0]}
+                progress.note(means)
+                bar.set_postfix(step=str(progress.step), loss=sum(means.values()), refresh=False)
+                recent = []
+            if leads and int(share * VALIDATIONS) > int(before * VALIDATIONS):
+                state.keep_if_best(validate)
+            if leads and (share == 1 or progress.seconds - saved >= CHECKPOINT_SECONDS):
+                state.save(run)
                 saved = progress.seconds
-            bar.set_postfix(step=str(step), loss=sum(progress.losses[-100:]) / min(step, 100), refresh=False)
-            bar.update(progress.share(settings) - bar.n)
-        bar.update(1 - bar.n)
-    _save(run, live, average, optimizer, progress)
-    model.load_state_dict(model.state_dict() | average)
-    model.cpu().eval()
+            bar.update(share - before)
+            if share == 1:
+                break
+    model.load_state_dict(state.best)
+    model.eval()
     return progress
 
 
-def _save(
-    run: Run,
-    live: dict[str, Tensor],
-    average: dict[str, Tensor],
-    optimizer: torch.optim.Optimizer,
-    progress: Progress,
-) -> None:
-    tensors = {f"live/{name}": tensor for name, tensor in live.items()}
-    tensors |= {f"average/{name}": tensor for name, tensor in average.items()}
-    for index, state in optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
-    tensors |= {"losses": torch.tensor(progress.losses), "seconds": torch.tensor(progress.seconds)}
-    write_atomically(
-        run.checkpoint, save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
-    )
+class _Step:
+    def __init__(self, state: _State, objective: nn.Module, settings: Settings) -> None:
+        self._state, self._settings, self._device = state, settings, distributed.device().type
+        self._objective = DistributedDataParallel(objective) if distributed.count() > 1 else objective
+        on_gpu = self._device == "cuda"
+        needs_scaling = on_gpu and not torch.cuda.is_bf16_supported(including_emulation=False)
+        self._mixed, self._half = (
+            on_gpu or settings.bfloat16,
+            torch.float16 if needs_scaling else torch.bfloat16,
+        )
+        self._scaler = torch.GradScaler(self._device, enabled=needs_scaling)
+        self._average, self._live = (
+            [tensor for tensor in each.state_dict().values() if tensor.is_floating_point()]
+            for each in (state.average, state.model)
+        )
+
+    def __call__(self, batch: Batch, share: float) -> dict[str, float]:
+        optimizer, scaler, plain = self._state.optimizer, self._scaler, self._settings.recipe == "paper"
+        rate = min(1, (share + 1e-3) / WARM_UP) * (0.51 + 0.49 * math.cos(math.pi * share))
+        for group in optimizer.param_groups:
+            group["lr"] = self._settings.learning_rate * (1 if plain else rate)
+        with torch.autocast(self._device, self._half, enabled=self._mixed):
+            losses: Losses = self._objective(batch)
+        values = {name: loss.item() for name, loss in losses.items()}
+        if not math.isfinite(sum(values.values())):
+            raise CoatprintError("Training has diverged. Start a new run with a lower --learning-rate.")
+        optimizer.zero_grad()
+        scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+        if not plain:
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(self._state.model.parameters(), 5.0, foreach=True)
+        scaler.step(optimizer)
+        scaler.update()
+        step = self._state.progress.step + 1
+        get_ema_multi_avg_fn(0 if plain else min(0.998, step / (step + 10)))(self._average, self._live, None)
+        return values
 
 
-def _resume(
-    run: Run, live: dict[str, Tensor], average: dict[str, Tensor], optimizer: torch.optim.Optimizer
-) -> Progress:
-    tensors = load_file(run.checkpoint)
-    for name in live:
-        live[name].copy_(tensors[f"live/{name}"])
-        average[name].copy_(tensors[f"average/{name}"])
-    state = optimizer.state_dict()
-    for key, tensor in tensors.items():
-        if key.startswith("optimizer/"):
-            _, index, name = key.split("/")
-            state["state"].setdefault(int(index), {})[name] = tensor
-    optimizer.load_state_dict(state)
-    return Progress(tensors["losses"].tolist(), tensors["seconds"].item())
+def cpu_has_bfloat16() -> bool:
+    """bfloat16 speeds up dense convolutions, but only on hardware that has it."""
+    return bool(distributed.leaders_number(torch.cpu._is_avx512_bf16_supported()))

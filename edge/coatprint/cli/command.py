@@ -40,7 +40,7 @@ def execute(
     handler = logging.StreamHandler()
     handler.setFormatter(_Redacting(f"{parser.prog}: %(message)s"))
     logging.basicConfig(handlers=[handler], level=logging.ERROR, force=True)
-    for package in ("coatprint", "coatprint_export"):
+    for package in ("coatprint", "coatprint_export", "coatprint_training"):
         logging.getLogger(package).setLevel(logging.INFO)
     try:
         action(options)

@@ -13,7 +13,8 @@ from coatprint.frame import Picture
 from coatprint.inference.bundle import Bundle
 from coatprint.inference.devices import Devices
 from coatprint.inference.fitting import Placement, fitted, placement
-from coatprint.inference.runner import LARGE_SIDE
+from coatprint.inference.manifest import DetectorSpec
+from coatprint.inference.runner import LARGE_SIDE, Runner
 from coatprint.tracking.geometry import Detection, Size, Torso, covered
 
 SIZE_SPAN = 1.6  # One pass finds torsos that differ in length by this factor, besides the hint's own error.
@@ -25,10 +26,13 @@ SAME_COW_UPRIGHT = 0.6  # Upright boxes of cows who stand aslant, flank to flank
 
 
 class Detector:
-    def __init__(self, bundle: Bundle, devices: Devices) -> None:
+    def __init__(self, spec: DetectorSpec, runner: Runner) -> None:
+        self.spec, self.runner = spec, runner
+
+    @classmethod
+    def load(cls, bundle: Bundle, devices: Devices) -> "Detector":
         assert bundle.manifest.detector
-        self.spec = bundle.manifest.detector
-        self.runner = devices.load(bundle, self.spec)
+        return cls(bundle.manifest.detector, devices.load(bundle, bundle.manifest.detector))
 
     def scale(self, picture: Picture, torso_length: tuple[float, float]) -> list[Image]:
         """Return the picture at each size that must be searched: one, unless the view is steeply tilted."""

@@ -16,6 +16,7 @@ MAX_FIXED_BATCH = 256
 
 Role = Literal["detector", "embedder"]
 Precision = Literal["fp32", "fp16"]
+Boxes = Literal["headed", "rotated", "upright"]
 Resize = Literal["stretch", "letterbox", "crop"]
 ROLES: tuple[Role, ...] = ("detector", "embedder")
 
@@ -68,7 +69,7 @@ class DetectorSpec(ModelSpec):
 
     torso_pixels: Pixels | None = None  # Pictures are scaled by this, unless the model has one size.
     size_multiple: Pixels = 1
-    boxes: Literal["headed", "rotated", "upright"] = "headed"  # Motion supplies what the last two lack.
+    boxes: Boxes = "headed"  # Motion supplies what the last two lack.
     sure_score: Probability  # A torso with this score is reported, and may start a track.
     weak_score: Probability  # One with this score may continue a track.
 

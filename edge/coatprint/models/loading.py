@@ -37,7 +37,7 @@ class Models:
 
 
 def load_detector(settings: Settings, install: Install) -> Detector:
-    return _load("detector", Detector, settings, install)
+    return _load("detector", Detector.load, settings, install)
 
 
 def load_embedder(settings: Settings, install: Install) -> Embedder:

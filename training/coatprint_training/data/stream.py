@@ -1,5 +1,6 @@
 """Feeds the trainer from a generator, which runs in worker processes beside it."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -9,24 +10,33 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from coatprint.arrays import Floats, Rng
+from coatprint_training import distributed
 
-Generate = Callable[[Rng], Iterator[Sequence[Floats]]]
+MAX_WORKERS = 12
+Generate = Callable[[Rng, Iterator[int]], Iterator[Sequence[Floats]]]  # It makes a batch for each step given.
 
 
 class _Generated(IterableDataset[Sequence[Floats]]):
-    def __init__(self, generate: Generate, seed: Sequence[int]) -> None:
-        self.generate, self.seed = generate, seed
+    def __init__(self, generate: Generate, seed: int, first_step: int) -> None:
+        self.generate, self.seed, self.first_step = generate, (seed, distributed.rank()), first_step
 
     def __iter__(self) -> Iterator[Sequence[Floats]]:
         cv2.setNumThreads(0)
         worker = get_worker_info()
-        return self.generate(np.random.default_rng([*self.seed, worker.id if worker else 0]))
+        assert worker
+        first = self.first_step + worker.id
+        return self.generate(
+            np.random.default_rng([*self.seed, first]), itertools.count(first, worker.num_workers)
+        )
 
 
 def stream(generate: Generate, seed: int, first_step: int) -> Iterable[Sequence[Tensor]]:
-    workers = max(1, (os.cpu_count() or 1) - 2)
+    spare = len(os.sched_getaffinity(0)) // distributed.neighbours() - 2
     # A forked worker would inherit OpenCV's thread pool without its threads, and hang.
-    examples = _Generated(generate, (seed, first_step))
     return DataLoader(
-        examples, batch_size=None, num_workers=workers, prefetch_factor=4, multiprocessing_context="spawn"
+        _Generated(generate, seed, first_step),
+        batch_size=None,
+        num_workers=min(max(1, spare), MAX_WORKERS),
+        prefetch_factor=4,
+        multiprocessing_context="spawn",
     )

@@ -1,55 +1,100 @@
-"""Scores a detector on simulated scenes that it has not seen, and picks its thresholds there."""
+"""Runs a detector that is still in torch as a box would run it, and reports on it."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
+import cv2
 import numpy as np
-import torch
 
-from coatprint.arrays import Rng
-from coatprint.inference.detector import read_cells, without_repeats
-from coatprint.tracking.geometry import Torso, covered, in_view, turn
+from coatprint.arrays import Floats, Image, Rng
+from coatprint.frame import Still
+from coatprint.inference.detector import Detector, read_cells, without_repeats
+from coatprint.inference.manifest import DetectorSpec
+from coatprint.inference.runner import Runner, shape_ranges
+from coatprint.pictures import read_picture
+from coatprint.tracking.geometry import Torso, resize
+from coatprint_training.architectures import Network, input_of, outputs_of
+from coatprint_training.data.frames import Label, Marked
+from coatprint_training.detector.scoring import THRESHOLDS, Scene, Tally, matches
 from coatprint_training.detector.simulated import SIDE, scenes
+from coatprint_training.report import Report
 
-THRESHOLDS = np.arange(0.3, 0.81, 0.05).round(2).tolist()
-WHOLE = 0.85  # A torso less in view than this need not be found, and is no fault if it is.
+LOWEST_SCORE = 0.05  # As for COCO's mAP.
+DRAWN = 12
+_RED, _BLUE, _YELLOW = (0, 0, 255), (255, 140, 0), (0, 255, 255)
 
 
-def evaluate(model: torch.nn.Module, rng: Rng, count: int) -> dict[str, Any]:
-    hits: list[tuple[float, bool]] = []  # score, heading right
-    false_scores: list[float] = []
-    total = 0
-    for image, torsos in itertools.islice(scenes(rng), count):
-        with torch.no_grad():
-            cells = model(torch.from_numpy(image)[None, ..., None])[0].numpy()
-        total += sum(in_view(torso, 1) >= WHOLE for torso in torsos)
-        for found in without_repeats(read_cells(cells, (SIDE, SIDE), THRESHOLDS[0])):
-            true = next((torso for torso in torsos if _overlap(torso, found.torso) >= 0.5), None)
-            if true:
-                torsos.remove(true)
-                if in_view(true, 1) >= WHOLE:
-                    hits.append((found.score, abs(turn(true.heading, found.torso.heading)) <= 20))
-            elif in_view(found.torso, 1) >= WHOLE:
-                false_scores.append(found.score)
+class _InTorch(Runner):
+    def __init__(self, model: Network) -> None:
+        super().__init__("torch", shape_ranges(input_of(model)), on_gpu=False)
+        self._model = model
 
-    def rates(threshold: float) -> dict[str, float]:
-        headings = [right for score, right in hits if score >= threshold]
-        claimed = len(headings) + sum(score >= threshold for score in false_scores)
-        return {
-            "recall": round(len(headings) / max(1, total), 4),
-            "precision": round(len(headings) / max(1, claimed), 4),
-            "heading_within_20_deg": round(sum(headings) / max(1, len(headings)), 4),
-            "f1": round(2 * len(headings) / max(1, total + claimed), 4),
-        }
+    def run_batch(self, batch: Image, profile: int = 0) -> Floats:
+        return outputs_of(self._model, batch)
 
-    sure = max(THRESHOLDS, key=lambda threshold: rates(threshold)["f1"])
+
+def search(model: Network, frames: Iterable[Marked], torso_length: float) -> list[Scene]:
+    detector = Detector(
+        DetectorSpec.model_construct(**model.manifest_fields, weak_score=LOWEST_SCORE), _InTorch(model)
+    )
+    return [
+        Scene(
+            frame.labels,
+            detector([detector.scale(Still(read_picture(str(frame.path))), (torso_length, torso_length))])[0],
+            frame.size[1] / frame.size[0],
+        )
+        for frame in frames
+    ]
+
+
+def on_the_simulator(model: Network, rng: Rng, count: int) -> dict[str, Any]:
+    """Return metrics and thresholds from scenes that training has not seen."""
+    tally = Tally(
+        [
+            Scene(
+                [Label(torso, "headed") for torso in torsos],
+                without_repeats(
+                    read_cells(outputs_of(model, image[None, ..., None])[0], (SIDE, SIDE), THRESHOLDS[0])
+                ),
+                1,
+            )
+            for image, torsos in itertools.islice(scenes(rng), count)
+        ]
+    )
     return {
         "scored_on": "simulator",
-        **rates(sure),
-        "thresholds": {"sure_score": sure, "weak_score": sure / 2},
+        **tally.rates(tally.best_threshold()),
+        **thresholds(tally.best_threshold()),
     }
 
 
-def _overlap(a: Torso, b: Torso) -> float:
-    shared = covered(a, b) * a.length * a.width
-    return shared / (a.length * a.width + b.length * b.width - shared)
+def thresholds(sure: float) -> dict[str, Any]:
+    return {"thresholds": {"sure_score": sure, "weak_score": sure / 2}}
+
+
+def draw_examples(report: Report, frames: list[Marked], found: list[Scene], sure: float) -> None:
+    """Half are the pictures with most mistakes, and half are spread over the rest."""
+    report.heading("Examples")
+    report.text("Labels are red, hits blue and false finds yellow. A line points to the head.")
+    pairs = [[pair for pair in matches(scene) if pair[0].score >= sure] for scene in found]
+    mistakes = [
+        len(scene.labels) + sum(-1 if label else 1 for _, label in each)
+        for scene, each in zip(found, pairs, strict=True)
+    ]
+    order = np.argsort(mistakes, kind="stable")[::-1].tolist()
+    rest = order[DRAWN // 2 :]
+    for index in order[: DRAWN // 2] + rest[:: max(1, len(rest) * 2 // DRAWN)][: DRAWN // 2]:
+        image = resize(read_picture(str(frames[index].path)), (512, max(1, round(512 * found[index].aspect))))
+        for torso, kind in frames[index].labels:
+            _draw(image, torso, kind == "headed", _RED)
+        for detection, label in pairs[index]:
+            _draw(image, detection.torso, detection.head_certainty > 0.5, _BLUE if label else _YELLOW)
+        report.picture(image)
+
+
+def _draw(image: Image, torso: Torso, headed: bool, colour: tuple[int, int, int]) -> None:
+    box = torso.scaled(image.shape[1])
+    nose = np.add(box[:2], np.multiply(box.direction(), box.length / 2))
+    lines = [box.corners(), *([np.array([box[:2], nose])] if headed else [])]
+    cv2.polylines(image, [line.round().astype(np.int32) for line in lines], True, colour, 2)

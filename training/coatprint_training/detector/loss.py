@@ -4,24 +4,21 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from coatprint.arrays import Floats
-from coatprint.tracking.geometry import TYPICAL_WIDTH, Torso
-from coatprint_training.detector.model import (
-    AXIS,
-    CENTRE,
-    FORWARD,
-    OFFSET,
-    SIZE,
-    STRIDE,
-    TORSO_PIXELS,
-)
+from coatprint.tracking.geometry import TYPICAL_WIDTH
+from coatprint_training.data.frames import Label
+
+STRIDE = 8
+TORSO_PIXELS = 64  # Pictures are scaled to make a torso about this long.
+# Channels of the head. The axis is twice the heading, so it is the same for a cow and her reverse
+# and can be learned even where head and tail look alike.
+CENTRE, OFFSET, SIZE, AXIS, FORWARD = slice(0, 1), slice(1, 3), slice(3, 5), slice(5, 7), slice(7, 9)
 
 
-def targets(torsos: Sequence[Torso], shape: tuple[int, int]) -> Floats:
+def targets(labels: Sequence[Label], shape: tuple[int, int]) -> Floats:
     """Return the head's channels for a picture of this height and width.
 
     The centre channel is a flat-topped hill on each torso, so several cells vote for it and a cow
@@ -29,21 +26,26 @@ def targets(torsos: Sequence[Torso], shape: tuple[int, int]) -> Floats:
     """
     y, x = (np.mgrid[: shape[0] // STRIDE, : shape[1] // STRIDE] + 0.5) * STRIDE
     maps = np.zeros((FORWARD.stop, *x.shape), np.float32)
-    for torso in torsos:
+    for torso, kind in labels:
         box = torso.scaled(shape[1])
         cos, sin = box.direction()
         dx, dy = box.x - x, box.y - y
-        away = np.hypot((dx * cos + dy * sin) / (0.2 * box.length), (dy * cos - dx * sin) / (0.3 * box.width))
+        along, across = (0.22, 0.22) if kind == "upright" else (0.2, 0.3)
+        away = np.hypot(
+            (dx * cos + dy * sin) / (along * box.length), (dy * cos - dx * sin) / (across * box.width)
+        )
         hill = np.minimum(1, 1.35 * np.exp(-(away**2)))
         size = math.log(box.length / TORSO_PIXELS), math.log(box.width / TORSO_PIXELS / TYPICAL_WIDTH)
+        # Zeros stand for a direction that the label does not give.
+        axis = np.multiply((cos**2 - sin**2, 2 * sin * cos), kind != "upright")
         values = np.broadcast_arrays(
-            hill, dx / STRIDE, dy / STRIDE, *size, cos**2 - sin**2, 2 * sin * cos, cos, sin
+            hill, dx / STRIDE, dy / STRIDE, *size, *axis, *np.multiply((cos, sin), kind == "headed")
         )
         maps = np.where(hill > maps[0], np.array(values, np.float32), maps)
     return maps
 
 
-def detection_loss(maps: Tensor, wanted: Tensor) -> Tensor:
+def detection_losses(maps: Tensor, wanted: Tensor) -> dict[str, Tensor]:
     hill, logit = wanted[:, CENTRE], maps[:, CENTRE]
     total = hill.sum().clamp(min=1)
     # Quality focal loss (Li et al. 2020): focal loss for targets between 0 and 1.
@@ -55,5 +57,10 @@ def detection_loss(maps: Tensor, wanted: Tensor) -> Tensor:
         )
 
     ahead = (maps[:, FORWARD] * wanted[:, FORWARD]).sum(1, keepdim=True)
-    box = 0.5 * distance(OFFSET) + 1.5 * distance(SIZE) + 0.8 * distance(AXIS) + 0.8 * F.softplus(-ahead)
-    return torch.sum(4 * centre + hill * box) / total
+    has_axis, has_head = (wanted[:, each].square().sum(1, keepdim=True) for each in (AXIS, FORWARD))
+    losses = {
+        "focal loss": 4 * centre,
+        "box loss": hill * (0.5 * distance(OFFSET) + 1.5 * distance(SIZE)),
+        "heading loss": hill * 0.8 * (has_axis * distance(AXIS) + has_head * F.softplus(-ahead)),
+    }
+    return {name: loss.sum() / total for name, loss in losses.items()}

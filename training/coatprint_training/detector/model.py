@@ -1,21 +1,25 @@
 """A centre-point detector: a small backbone, a feature pyramid and one rotated box for each cell."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
-import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from coatprint.inference.manifest import Boxes
 from coatprint.tracking.geometry import TYPICAL_WIDTH
-
-STRIDE = 8
-TORSO_PIXELS = 64  # Pictures are scaled to make a torso about this long.
-SIZE_MULTIPLE = 32
-# Channels of the head. The axis is twice the heading, so it is the same for a cow and her reverse
-# and can be learned even where head and tail look alike.
-CENTRE, OFFSET, SIZE, AXIS, FORWARD = slice(0, 1), slice(1, 3), slice(3, 5), slice(5, 7), slice(7, 9)
+from coatprint_training.backbones import pyramid
+from coatprint_training.detector.loss import (
+    AXIS,
+    CENTRE,
+    FORWARD,
+    OFFSET,
+    SIZE,
+    STRIDE,
+    TORSO_PIXELS,
+    detection_losses,
+)
 
 
 def _convolution(inputs: int, outputs: int, kernel: int) -> nn.Module:
@@ -40,13 +44,18 @@ def _contrasts(images: Tensor) -> Tensor:
 
 
 class TorsoDetector(nn.Module):
-    manifest_fields: ClassVar[dict[str, Any]] = {"torso_pixels": TORSO_PIXELS, "size_multiple": SIZE_MULTIPLE}
-
-    def __init__(self, backbone: str, pretrained: bool = False, channels: int = 64) -> None:
+    def __init__(
+        self, backbone: str, pretrained: bool = False, boxes: Boxes = "headed", channels: int = 64
+    ) -> None:
         super().__init__()
-        trunk = timm.create_model(backbone, pretrained=pretrained, features_only=True, out_indices=(2, 3, 4))
-        self.backbone = trunk
-        fine, middle, coarse = trunk.feature_info.channels()  # type: ignore[union-attr, operator]
+        self.boxes = boxes
+        self.manifest_fields: dict[str, Any] = {
+            "torso_pixels": TORSO_PIXELS,
+            "size_multiple": 32,
+            "boxes": boxes,
+        }
+        self.backbone = pyramid(backbone, pretrained, (8, 16, 32))
+        fine, middle, coarse = self.backbone.feature_info.channels()
         self.from_coarse = _convolution(coarse, 2 * channels, 1)
         self.from_middle = _convolution(middle, 2 * channels, 1)
         self.from_fine = _convolution(fine, channels, 1)
@@ -64,6 +73,9 @@ class TorsoDetector(nn.Module):
         maps: Tensor = self.head(self.refine(self.from_fine(fine) + F.interpolate(mixed, scale_factor=2)))
         return maps.float()
 
+    def losses(self, images: Tensor, wanted: Tensor) -> dict[str, Tensor]:
+        return detection_losses(self.maps(images), wanted)
+
     def forward(self, images: Tensor) -> Tensor:
         """Return [N, cells, 7]: x, y, length, width (pixels), heading, score, head certainty."""
         maps = self.maps(images)
@@ -74,10 +86,13 @@ class TorsoDetector(nn.Module):
         axis = torch.atan2(sin2, cos2) / 2
         ahead = ahead_x * axis.cos() + ahead_y * axis.sin()
         heading = axis * (180 / math.pi) + 180 * (ahead < 0)
+        certainty = ahead.abs().sigmoid()
+        if self.boxes != "headed":  # What the labels did not teach is not claimed.
+            heading, certainty = heading * (self.boxes == "rotated"), torch.full_like(certainty, 0.5)
         box = (
             (columns + dx) * STRIDE,
             (rows + dy) * STRIDE,
             length * TORSO_PIXELS,
             width * (TORSO_PIXELS * TYPICAL_WIDTH),
         )
-        return torch.stack([*box, heading, maps[:, 0].sigmoid(), ahead.abs().sigmoid()], dim=-1).flatten(1, 2)
+        return torch.stack([*box, heading, maps[:, 0].sigmoid(), certainty], dim=-1).flatten(1, 2)

@@ -10,9 +10,9 @@ from coatprint.arrays import Floats, Image, Rng
 from coatprint.simulation.cow import random_cow
 from coatprint.simulation.stills import random_scene
 from coatprint.tracking.geometry import Torso
+from coatprint_training.data.frames import Label
 from coatprint_training.data.textures import open_textures
-from coatprint_training.detector.loss import targets
-from coatprint_training.detector.model import TORSO_PIXELS
+from coatprint_training.detector.loss import TORSO_PIXELS, targets
 
 SIDE = 160
 OVERSAMPLING = 1.25  # Real frames are scaled down too, which smooths their edges.
@@ -29,14 +29,19 @@ def scenes(rng: Rng) -> Iterator[tuple[Image, list[Torso]]]:
         yield cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA), torsos
 
 
-def batches(rng: Rng, size: int) -> Iterator[tuple[Floats, Floats]]:
+def batches(rng: Rng, _steps: Iterator[int], size: int) -> Iterator[tuple[Floats, Floats]]:
     fresh = scenes(rng)
     recent = deque((next(fresh) for _ in range(size)), maxlen=3000)
     while True:
         recent.extend(next(fresh) for _ in range(-(-size // USES)))
         chosen = [disguised(rng, *recent[index]) for index in rng.choice(len(recent), size, replace=False)]
         images = np.stack([image for image, _ in chosen])[..., None]
-        yield images, np.stack([targets(torsos, (SIDE, SIDE)) for _, torsos in chosen])
+        yield (
+            images,
+            np.stack(
+                [targets([Label(each, "headed") for each in torsos], (SIDE, SIDE)) for _, torsos in chosen]
+            ),
+        )
 
 
 def disguised(rng: Rng, image: Image, torsos: list[Torso]) -> tuple[Image, list[Torso]]:

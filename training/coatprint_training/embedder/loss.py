@@ -4,7 +4,8 @@ import torch
 from pytorch_metric_learning.losses import SupConLoss
 from torch import Tensor
 
-_CONTRASTIVE = SupConLoss(temperature=0.07)
+TEMPERATURE = 0.07
+_CONTRASTIVE = SupConLoss(temperature=TEMPERATURE)
 
 
 def embedding_loss(vectors: Tensor, cows: Tensor) -> Tensor:

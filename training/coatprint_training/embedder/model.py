@@ -1,14 +1,17 @@
-"""ResNet18 without its last stage, turning a head-right torso into a unit vector."""
+"""The embedders, which turn a head-right torso into a unit vector: the project's own, and the paper's."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from coatprint_training.backbones import as_imagenet, pyramid
+from coatprint_training.embedder.loss import embedding_loss
+
 CROP_SIZE = (96, 48)  # width, height
-DIMENSIONS = 128
+PAPER_SIDE = 128
 
 
 def _contrasts(crops: Tensor) -> Tensor:
@@ -22,24 +25,48 @@ def _contrasts(crops: Tensor) -> Tensor:
 
 
 class CoatEmbedder(nn.Module):
-    manifest_fields: ClassVar[dict[str, Any]] = {
-        "width": CROP_SIZE[0],
-        "height": CROP_SIZE[1],
-        "dimensions": DIMENSIONS,
-    }
+    """A ResNet without its last stage."""
 
-    def __init__(self, backbone: str, pretrained: bool = False) -> None:
+    def __init__(self, backbone: str, pretrained: bool = False, dimensions: int = 128) -> None:
         super().__init__()
-        trunk = timm.create_model(backbone, pretrained=pretrained, features_only=True, out_indices=(3,))
-        self.backbone = trunk
-        (channels,) = trunk.feature_info.channels()  # type: ignore[union-attr, operator]
+        width, height = CROP_SIZE
+        self.manifest_fields: dict[str, Any] = {"width": width, "height": height, "dimensions": dimensions}
+        self.backbone = pyramid(backbone, pretrained, (16,))
         # Where a patch lies is the identity, so the feature map is flattened and not averaged.
-        self.project = nn.Linear(
-            channels * (CROP_SIZE[0] // 16) * (CROP_SIZE[1] // 16), DIMENSIONS, bias=False
-        )
-        self.centre = nn.BatchNorm1d(DIMENSIONS, affine=False)
+        cells = (width // 16) * (height // 16)
+        self.project = nn.Linear(self.backbone.feature_info.channels()[0] * cells, dimensions, bias=False)
+        self.centre = nn.BatchNorm1d(dimensions, affine=False)
+
+    def features(self, crops: Tensor) -> Tensor:
+        """Return what a classifier is given."""
+        return 16 * self.forward(crops)
+
+    def losses(self, crops: Tensor, cows: Tensor) -> dict[str, Tensor]:
+        return {"contrastive loss": embedding_loss(self.forward(crops), cows)}
 
     def forward(self, crops: Tensor) -> Tensor:
-        """Take uint8 crops [N, 48, 96, 1] and return unit vectors [N, 128]."""
+        """Take uint8 crops [N, 48, 96, 1] and return unit vectors."""
         (features,) = self.backbone(_contrasts(crops))
         return F.normalize(self.centre(self.project(features.flatten(1)).float()))
+
+
+class PaperEmbedder(nn.Module):
+    """A whole ResNet, its average, and one linear layer."""
+
+    def __init__(self, backbone: str, pretrained: bool = False, dimensions: int = 32) -> None:
+        super().__init__()
+        self.manifest_fields: dict[str, Any] = {
+            "width": PAPER_SIDE,
+            "height": PAPER_SIDE,
+            "colour": "bgr",
+            "dimensions": dimensions,
+        }
+        self.backbone = timm.create_model(backbone, pretrained=pretrained, num_classes=dimensions)
+
+    def features(self, crops: Tensor) -> Tensor:
+        features: Tensor = self.backbone(as_imagenet(crops))
+        return features.float()
+
+    def forward(self, crops: Tensor) -> Tensor:
+        """Take uint8 BGR crops [N, 128, 128, 3] and return unit vectors."""
+        return F.normalize(self.features(crops))

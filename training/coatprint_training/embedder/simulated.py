@@ -19,7 +19,7 @@ def grey(crops: Image) -> Image:
     return np.array([as_grey(crop) for crop in crops])[..., None]
 
 
-def batches(rng: Rng, size: int) -> Iterator[tuple[Floats, Floats]]:
+def batches(rng: Rng, _steps: Iterator[int], size: int) -> Iterator[tuple[Floats, Floats]]:
     photographer = Photographer(rng, CROP_SIZE[0], open_textures())
     mirrored: deque[tuple[Image, Floats]] = deque()
     while True:

@@ -1,6 +1,5 @@
 """Training and export, small enough to run in seconds and with nothing to download."""
 
-import itertools
 import json
 import re
 import shutil
@@ -17,13 +16,13 @@ from coatprint.inference.detector import read_cells
 from coatprint.tracking.geometry import Torso, cut_out, turn
 from coatprint_export.bundle import write_bundle
 from coatprint_export.candidate import Candidate
-from coatprint_export.from_run import to_onnx, torch_outputs
+from coatprint_export.from_run import to_onnx
 from coatprint_export.graphs import set_batch
-from coatprint_training import trainer
-from coatprint_training.detector.loss import detection_loss, targets
+from coatprint_training.architectures import outputs_of
+from coatprint_training.data.frames import Label
+from coatprint_training.detector.loss import detection_losses, targets
 from coatprint_training.detector.model import TorsoDetector
 from coatprint_training.detector.simulated import disguised
-from coatprint_training.runs import Run, Settings
 
 
 def test_train_export_and_run(tmp_path, first_day):
@@ -76,7 +75,7 @@ def test_export_refuses_a_model_that_computes_something_else(tmp_path, fault):
         )
 
     crops = np.random.default_rng(0).integers(0, 256, (7, 48, 96, 1), np.uint8)
-    graph, outputs = to_onnx(Rows(), "embedder", crops, any_size=False), torch_outputs(Rows(), crops)
+    graph, outputs = to_onnx(Rows(), "embedder", crops, any_size=False), outputs_of(Rows(), crops)
     write(graph)
     shutil.rmtree(tmp_path / "out")
     if fault == "batch":
@@ -88,7 +87,7 @@ def test_export_refuses_a_model_that_computes_something_else(tmp_path, fault):
 
 
 def test_a_timm_embedder_comes_in_by_the_docs(tmp_path, first_day):
-    page = (Path(__file__).parent.parent / "docs" / "export.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "export.md").read_text()
     script, spec = (re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "toml"))
     # Untrained and small, so that nothing is downloaded and calibrating is quick.
     script = script.replace("pretrained=True", "pretrained=False").replace("224", "32")
@@ -107,15 +106,20 @@ def test_a_timm_embedder_comes_in_by_the_docs(tmp_path, first_day):
 @pytest.mark.parametrize("heading", [0, 89, 135, 180, 271])
 def test_a_detector_that_meets_its_targets_reports_the_labelled_torso(heading):
     true = Torso(0.43, 0.31, 0.3, 0.14, heading)
-    wanted = torch.from_numpy(targets([true], (128, 192)))[None]
+    wanted = torch.from_numpy(targets([Label(true, "headed")], (128, 192)))[None]
     perfect = torch.cat([wanted[:, :1].logit(1e-4), wanted[:, 1:7], 9 * wanted[:, 7:]], dim=1)
     model = TorsoDetector("mobilenetv3_small_050")
     model.maps = lambda images: perfect
     (found,) = read_cells(model(None)[0].numpy(), (192, 128), 0.3)
     assert found.torso[:4] == pytest.approx(true[:4], abs=1e-4)
     assert turn(found.torso.heading, heading) == pytest.approx(0, abs=0.1)
-    reversed_ = torch.from_numpy(targets([true.reversed()], (128, 192)))[None]
-    assert detection_loss(perfect, wanted) < 0.01 < 1 < detection_loss(perfect, reversed_)
+    reversed_ = torch.from_numpy(targets([Label(true.reversed(), "headed")], (128, 192)))[None]
+    assert (
+        sum(detection_losses(perfect, wanted).values())
+        < 0.01
+        < 1
+        < detection_losses(perfect, reversed_)["heading loss"]
+    )
 
 
 def test_a_disguised_scene_keeps_its_labels():
@@ -125,31 +129,3 @@ def test_a_disguised_scene_keeps_its_labels():
     for _ in range(30):
         changed, (torso,) = disguised(rng, image, [Torso(0.35, 0.15, 0.5, 0.1, 45)])
         assert cut_out(changed, torso, (50, 10))[5, 46] > 100
-
-
-def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
-    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
-    settings = Settings(
-        role="embedder", backbone="none", data="line", steps=60, batch=8, learning_rate=0.2, weight_decay=0
-    )
-
-    def train(name, stop_at=None):
-        def batches(first):
-            for step in itertools.count(first):
-                if step == stop_at:
-                    raise KeyboardInterrupt
-                inputs = torch.randn(8, 1, generator=torch.Generator().manual_seed(step))
-                yield inputs, 2 * inputs + 1
-
-        torch.manual_seed(0)
-        model, run = torch.nn.Linear(1, 1), Run(tmp_path / name)
-        run.begin(settings)
-        trainer.fit(
-            model, batches, lambda network, batch: (network(batch[0]) - batch[1]).square().mean(), run
-        )
-        return model.weight.item(), model.bias.item()
-
-    with pytest.raises(KeyboardInterrupt):
-        train("stopped", stop_at=20)
-    assert train("stopped") == pytest.approx(train("straight"), abs=1e-6)
-    assert train("straight") == pytest.approx((2, 1), abs=0.1)

@@ -1,0 +1,116 @@
+"""What each subcommand of `coatprint-train` does. Each returns what is printed at its end."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from coatprint.config import load_settings
+from coatprint.errors import CoatprintError
+from coatprint_training import distributed
+from coatprint_training.data import files
+from coatprint_training.data.annotations import read_frames
+from coatprint_training.data.crops import read_crops
+from coatprint_training.detector.training import evaluate_detector, train_detector
+from coatprint_training.embedder.training import train_embedder
+from coatprint_training.evaluation.runs import evaluate_embedder
+from coatprint_training.evaluation.tables import make_table
+from coatprint_training.runs import Run, Settings
+from coatprint_training.starter import train_starter
+from coatprint_training.tracklets import Rule, make_tracklets
+
+VIDEOS = (".mp4", ".mkv", ".ts", ".mpg", ".mpeg", ".avi", ".mov", ".m4v", ".dav")
+_HEADLINES = (
+    "accuracy",
+    "accuracy_ci95",
+    "map",
+    "mar",
+    "recall",
+    "precision",
+    "heading_error_deg",
+    "torso_length",
+)
+
+
+def detector(options: argparse.Namespace) -> str:
+    data = read_frames(options.data, options.angles, options.classes)
+    return _outcome(
+        train_detector(data, options.data, options.out, options.start, options.epochs, **_chosen(options))
+    )
+
+
+def embedder(options: argparse.Namespace) -> str:
+    data = read_crops(options.data)
+    return _outcome(train_embedder(data, options.out, options.start, options.epochs, **_chosen(options)))
+
+
+def evaluate(options: argparse.Namespace) -> str:
+    if options.table:
+        return make_table(
+            options.table, read_crops(options.folder), options.out, options.epochs, _chosen(options)
+        )
+    if not (options.folder / "settings.json").exists():
+        raise CoatprintError(f"{options.folder} is not a training run. For a data set, give --table.")
+    run = Run(options.folder)
+    metrics, settings = run.metrics(), run.settings()
+    data = options.data or run.data()
+    if settings.role == "detector":
+        frames = read_frames(data, options.angles, options.classes)
+        evaluate_detector(_scored_on(run, frames.digest(), data), frames, metrics)
+    else:
+        crops = read_crops(data)
+        evaluate_embedder(_scored_on(run, crops.digest(), data), crops, metrics, umap=True)
+    return _outcome(run)
+
+
+def _scored_on(run: Run, digest: str, data: Path) -> Run:
+    if digest != run.settings().data_digest:
+        raise CoatprintError(
+            f"{data} is not the data that {run.folder} was trained on, so its test split may hold "
+            "pictures that training saw. Give --data the same pictures and labels."
+        )
+    return run
+
+
+def starter(options: argparse.Namespace) -> str:
+    runs = train_starter(options.out, options.only, options.minutes, options.seed, not options.from_scratch)
+    return f"Next: coatprint-export {' '.join(str(run.folder) for run in runs)} --out BUNDLE"
+
+
+def tracklets(options: argparse.Namespace) -> str:
+    given: list[tuple[str | None, Path]] = [(None, path) for path in options.videos]
+    for camera in options.camera:
+        name, equals, path = camera.partition("=")
+        if not equals:
+            raise CoatprintError("--camera needs a name too, as in --camera 1=videos/camera1.")
+        given.append((name, Path(path)))
+    videos = [
+        (name or file.stem, file)
+        for name, path in given
+        for file in (files.walk(path, VIDEOS) if path.is_dir() else [path])
+    ]
+    if not videos:
+        raise CoatprintError("No video was found. Name video files, or folders that hold some.")
+    sources = {name: str(path.absolute()) for name, path in videos}
+    settings = load_settings(
+        options.config, sources=sources, torso_length=options.torso_length, models=options.models
+    )
+    rule = Rule(options.max_step, options.max_turn, options.end_at_miss)
+    return make_tracklets(videos, settings.cameras, settings, rule, options.out)
+
+
+def _chosen(options: argparse.Namespace) -> dict[str, Any]:
+    keys = Settings.model_fields.keys() - {"data", "start"}
+    return {key: value for key, value in vars(options).items() if key in keys} | {
+        "pretrained": not options.from_scratch
+    }
+
+
+def _outcome(run: Run) -> str:
+    if not distributed.is_leader():
+        return ""
+    metrics = run.metrics()
+    headlines = {key: metrics[key] for key in _HEADLINES if metrics.get(key) is not None}
+    if agreement := metrics.get("agreement_with_model_labels"):
+        headlines["agreement_with_model_labels"] = agreement["agreement"]
+    return f"{json.dumps(headlines)}\nSee {run.report}. Next: coatprint-export {run.folder} --out BUNDLE"

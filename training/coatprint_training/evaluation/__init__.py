@@ -1,0 +1,1 @@
+"""Scores and figures for trained models, and the paper's tables."""
