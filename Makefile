@@ -2,16 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 JETSON := $(wildcard /etc/nv_tegra_release)
 
-.PHONY: demo test test-current test-jetpack6 test-gpu lint servers gstreamer gpu
+.PHONY: demo test test-runtime test-jetpack6 test-training test-gpu lint servers gstreamer gpu
 
 demo: .venv-demo/installed  ## Install the runtime alone and run the demo.
 	.venv-demo/bin/coatprint demo
 
 test:  ## Install everything and run all checks that need no GPU.
-	$(MAKE) --jobs=2 --output-sync=target test-current test-jetpack6
+	$(MAKE) --jobs=2 --output-sync=target test-runtime test-jetpack6 test-training
 
-test-current: lint servers
-	$(BIN)/pytest
+test-runtime: lint servers
+	$(BIN)/pytest --ignore=tests/training
+
+test-training: lint
+	$(BIN)/pytest -p no:cacheprovider tests/training
 
 # The runtime's tests again, on JetPack 6's Python and numpy.
 test-jetpack6: .venv-jetpack6/installed servers

@@ -9,6 +9,12 @@ from coatprint.cli.command import Parser, execute, positive
 from coatprint.cli.main import count, torso_length
 
 
+def at_least_one(text: str) -> int:
+    if count(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
 def at_least_two(text: str) -> int:
     if not 2 <= int(text) <= 8192:
         raise ValueError(text)
@@ -116,7 +122,7 @@ def build_parser() -> Parser:
             "--minutes", metavar="N", type=positive, help="fit a run's schedule into this time"
         )
         if command is not starter:
-            length.add_argument("--epochs", metavar="N", type=count)
+            length.add_argument("--epochs", metavar="N", type=at_least_one)
         command.add_argument("--seed", metavar="N", type=count, default=0)
         command.add_argument("--from-scratch", action="store_true", help="use no pretrained weights")
     return parser
