@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from coatprint.arrays import Image
-from coatprint.frame import Frame
+from coatprint.frame import Frame, as_grey
 from coatprint.tracking.coat import MARGIN, MAX_SHOTS, without_margin
 from coatprint.tracking.geometry import Torso, covered, in_view, resize
 from coatprint.tracking.track import Track
@@ -51,7 +51,7 @@ def _is_due(track: Track) -> bool:
 
 def blur(crop: Image) -> float:
     """Return the share of edge strength that survives blurring: near 1 if there was no detail to lose."""
-    grey = resize(cv2.cvtColor(crop, cv2.COLOR_BGR2GRAY), (96, 48)).astype(np.float32)
+    grey = resize(as_grey(crop), (96, 48)).astype(np.float32)
     softer = cv2.GaussianBlur(grey, (0, 0), 1.5)
     before, after = (
         [np.square(np.diff(each, axis=axis)).mean() for axis in (0, 1)] for each in (grey, softer)

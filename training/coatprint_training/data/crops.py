@@ -1,7 +1,6 @@
 """Torso crops with their cows: MultiCamCows2024's folder for each day, or a plain folder for each cow."""
 
 import hashlib
-import logging
 import os
 import re
 from collections.abc import Iterator
@@ -17,8 +16,6 @@ from coatprint.errors import CoatprintError
 from coatprint.pictures import read_picture
 from coatprint_training.data import files
 from coatprint_training.data.files import PICTURES, TEST, TRAIN, VAL, entries, tidy
-
-log = logging.getLogger(__name__)
 
 MODEL_LABELLED = "MODEL-LABELLED.txt"  # In a folder whose cows a model told apart, and no person.
 MAX_CROPS = 5_000_000

@@ -1,7 +1,6 @@
 """Whole pictures with the cows in them marked, whichever tool marked them."""
 
 import hashlib
-import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +11,6 @@ from coatprint.errors import CoatprintError
 from coatprint.inference.manifest import Boxes
 from coatprint.tracking.geometry import Size, Torso
 from coatprint_training.data.files import TEST, TRAIN, VAL
-
-log = logging.getLogger(__name__)
 
 WHOLE_COW = 0.75  # An upright box is taken to hold her head and neck too, and this share of it her torso.
 

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from coatprint.arrays import Floats, Image, Rng
+from coatprint.frame import as_grey
 from coatprint.simulation.cow import random_cow
 from coatprint.simulation.stills import random_scene
 from coatprint.tracking.geometry import Torso
@@ -25,8 +26,7 @@ def scenes(rng: Rng) -> Iterator[tuple[Image, list[Torso]]]:
     while True:
         herd.append(random_cow(rng, 0 if rng.random() < 0.08 else None))
         image, torsos = random_scene(rng, (side, side), TORSO_PIXELS * OVERSAMPLING, textures, herd)
-        grey = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
-        yield cv2.resize(grey, (SIDE, SIDE), interpolation=cv2.INTER_AREA), torsos
+        yield cv2.resize(as_grey(image), (SIDE, SIDE), interpolation=cv2.INTER_AREA), torsos
 
 
 def batches(rng: Rng, _steps: Iterator[int], size: int) -> Iterator[tuple[Floats, Floats]]:
