@@ -10,6 +10,7 @@ from barnyard import coatprint, read_events
 from coatprint.inference.detector import read_boxes, read_cells, without_repeats
 from coatprint.tracking.geometry import Detection, Torso, cut_out, turn
 from coatprint_export.exporting import export
+from coatprint_training.backbones import pyramid
 from coatprint_training.data.frames import Label
 from coatprint_training.detector import loss, retinanet
 from coatprint_training.detector.batches import window
@@ -40,6 +41,24 @@ def test_a_retinanet_that_meets_its_targets_reports_the_label(boxes, heading):
     assert turn(found.torso.heading, heading) == pytest.approx(0, abs=0.1)
     assert found.score > 0.6
     assert sum(model.losses(None, wanted).values()) < 0.01
+
+
+@pytest.mark.parametrize("backbone", ["test_vit", "swin_tiny_patch4_window7_224", "inception_v3"])
+def test_any_kind_of_backbone_gives_maps_at_the_wanted_strides(backbone):
+    network = pyramid(backbone, False, (8, 16, 32)).eval()
+    with torch.no_grad():
+        maps = network(torch.zeros(1, 3, 96, 256))
+    sizes = [(12, 32), (6, 16), (3, 8)]
+    assert [each.shape[1:] for each in maps] == [
+        (c, *s) for c, s in zip(network.feature_info.channels(), sizes, strict=True)
+    ]
+
+
+def test_tiles_are_put_back_where_they_came_from():
+    network, images = pyramid("test_vit", False, (16,)).eval(), torch.rand(2, 3, 320, 480)
+    with torch.no_grad():
+        (whole,), (tile,) = network(images), network(images[1:, :, 160:, :160])
+    assert torch.allclose(whole[1:, :, 10:, :10], tile, atol=1e-4)
 
 
 def test_focal_loss_against_a_worked_value():
