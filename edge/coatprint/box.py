@@ -133,6 +133,8 @@ def _open_recordings(settings: Settings, start: float | None) -> list[Recording]
         raise CoatprintError("Recordings and live cameras cannot run together. Run the recordings first.")
     if start is not None and not files:
         raise CoatprintError("--start is for recordings; live cameras use the box's clock. Leave it out.")
+    for recording in recordings:
+        recording.warn_if_undated("Give --start for true times.")
     return recordings
 
 

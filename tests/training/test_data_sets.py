@@ -25,7 +25,7 @@ CROP = np.arange(24 * 48 * 3, dtype=np.uint8).reshape(24, 48, 3)
 def lay_out(root, *names):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(cv2.imencode(".png", CROP)[1].tobytes())
+        (root / name).write_bytes(cv2.imencode(".png", CROP)[1].tobytes() + name.encode())
     return root
 
 
@@ -221,3 +221,78 @@ def test_coco_angles_are_never_guessed(tmp_path, marked):
     path.write_text(json.dumps(content))
     with pytest.raises(CoatprintError, match="annotation 3: give the angle in radians"):
         read_frames(tmp_path, "clockwise")
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["day1/1/a.png", "day2/2/a.png", "day1/overview.png"], "overview.png is in no cow's folder"),
+        (["2023Aug14/cam1/1/a.png", "2023Aug14/cam2/1/a.png"], "cam1 holds only folders"),
+        (["images/1/a.png", "images/2/a.png", "docs/example.png"], "images holds only folders"),
+    ],
+)
+def test_days_cameras_and_other_folders_are_not_taken_for_cows(tmp_path, names, message):
+    with pytest.raises(CoatprintError, match=message):
+        read_crops(lay_out(tmp_path, *names))
+
+
+def test_a_phones_file_names_hold_no_camera(tmp_path):
+    assert read_crops(lay_out(tmp_path, "a/20230814_101500.png", "b/20230814_101501.png")).cameras == [""]
+
+
+def test_a_copy_of_a_test_picture_is_not_trained_on(tmp_path, crops):
+    root = shutil.copytree(crops, tmp_path / "data")
+    shutil.copy(root / DAYS[-1] / "001" / "00000_1.jpg", root / DAYS[0] / "001" / "copy.jpg")
+    assert len(read_crops(root)) == len(read_crops(crops))
+
+
+def test_the_mark_of_model_labels_holds_from_above_and_below(tmp_path, crops):
+    (shutil.copytree(crops, tmp_path / "outer" / "data") / "MODEL-LABELLED.txt").touch()
+    assert read_crops(tmp_path / "outer").model_labelled
+    assert read_crops(tmp_path / "outer" / "data" / DAYS[0]).model_labelled
+
+
+def in_splits(root, marked):
+    for split, some in (("train", marked[:12]), ("val", marked[12:18]), ("test", marked[18:])):
+        mark(root / split, "yolo", some)
+    return root
+
+
+def test_an_outer_folders_name_does_not_set_the_split(tmp_path, marked):
+    in_splits(tmp_path / "training data", marked)
+    assert [len(read_frames(tmp_path).split(each)) for each in (TRAIN, VAL, TEST)] == [12, 6, 6]
+
+
+def test_yolos_lists_set_the_splits(tmp_path, marked):
+    mark(tmp_path, "yolo", marked)
+    for split, numbers in (("train", range(12)), ("val", range(12, 18)), ("test", range(18, 24))):
+        (tmp_path / f"{split}.txt").write_text("".join(f"./images/{each}.jpg\n" for each in numbers))
+    assert {frame.path.stem for frame in read_frames(tmp_path).split(TEST)} == set(map(str, range(18, 24)))
+
+
+def test_a_label_lands_on_no_other_picture_and_on_none_twice(tmp_path, marked):
+    root = in_splits(tmp_path, marked)
+    shutil.copytree(root / "val" / "labels", root / "val" / "labels_old")
+    with pytest.raises(CoatprintError, match="another file marks"):
+        read_frames(root)
+    shutil.rmtree(root / "val" / "labels_old")
+    for split in ("train", "test"):
+        (root / split / "images" / "0.jpg").unlink()
+    with pytest.raises(CoatprintError, match="is of another split"):
+        read_frames(root)
+
+
+def test_a_class_is_named_or_numbered_and_a_typo_is_refused(tmp_path, marked):
+    mark(tmp_path, "coco upright", marked)
+    assert read_frames(tmp_path, classes=["1"]).digest() == read_frames(tmp_path, classes=["cow"]).digest()
+    with pytest.raises(CoatprintError, match="no class heifers, only cow"):
+        read_frames(tmp_path, classes=["cow", "heifers"])
+
+
+@pytest.mark.parametrize("fault", [{"attributes": {"rotation": 60}}, {"bbox": None}])
+def test_a_coco_box_that_cannot_be_trusted_is_named(tmp_path, marked, fault):
+    content = json.loads((path := mark(tmp_path, "coco upright", marked) / "labels" / "all.json").read_text())
+    content["annotations"][3] |= fault
+    path.write_text(json.dumps(content))
+    with pytest.raises(CoatprintError, match="annotation 3"):
+        read_frames(tmp_path)

@@ -19,10 +19,11 @@ from coatprint.simulation.portraits import Photographer
 from coatprint_export.exporting import export
 from coatprint_training import cli, rebuilding
 from coatprint_training.architectures import new_model, outputs_of
-from coatprint_training.data.crops import MODEL_LABELLED, read_crops
+from coatprint_training.data.crops import read_crops
+from coatprint_training.data.files import MODEL_LABELLED
 from coatprint_training.embedder import batches
 from coatprint_training.evaluation import identification
-from coatprint_training.runs import Settings
+from coatprint_training.runs import Run, Settings
 
 SHORT = ("--epochs=1", "--batch=16")
 
@@ -242,3 +243,44 @@ def test_tracklets_keep_to_the_region_and_the_step_rule(tmp_path, first_day, cap
     assert max(counts) <= 5 * 0.4 / 0.22 + 1  # She walks a torso length a second.
     assert cli.main(["tracklets", str(first_day.path), "--max-step=10", "--out", str(tmp_path / "none")]) == 1
     assert "No cow" in capsys.readouterr().err
+
+
+def test_names_that_hold_for_one_day_serve_self_supervision_and_are_refused_early_otherwise(
+    tmp_path, crops, capsys
+):
+    root, quick = shutil.copytree(crops, tmp_path / "data"), (*TINY, "--recipe=paper", "--epochs=1")
+    for folder in list(root.glob("*/*")):
+        folder.rename(folder.with_name(f"{folder.parent.name}-{folder.name}"))
+    assert cli.main(["embedder", str(root), "--out", str(tmp_path / "refused"), *quick]) == 1
+    assert not (tmp_path / "refused").exists()
+    train("embedder", root, "--out", tmp_path / "run", "--method=self-supervised", *quick)
+    assert metrics(tmp_path / "run")["accuracy"] is None
+    assert metrics(tmp_path / "run")["unseen_cows"]["cows"] == 6
+
+
+def test_a_newcomer_does_not_count_in_validation_nor_a_seen_cow_as_unseen(tmp_path, crops):
+    root, quick = shutil.copytree(crops, tmp_path / "data"), (*TINY, "--recipe=paper", "--epochs=1")
+    shutil.rmtree(root / DAYS[0] / "006"), shutil.rmtree(root / DAYS[1] / "006")
+    train("embedder", root, "--out", tmp_path / "with", *quick)
+    assert (
+        cli.main(
+            list(
+                map(
+                    str,
+                    [
+                        "embedder",
+                        root,
+                        "--out",
+                        tmp_path / "fold",
+                        "--start",
+                        tmp_path / "with",
+                        "--unseen-fold=1",
+                    ],
+                )
+            )
+        )
+        == 1
+    )
+    shutil.rmtree(root / DAYS[2] / "006")
+    train("embedder", root, "--out", tmp_path / "without", *quick)
+    assert Run(tmp_path / "with").curves() == Run(tmp_path / "without").curves()

@@ -5,7 +5,7 @@ import json
 
 import pytest
 import torch
-from farms import TINY, metrics
+from farms import metrics
 
 from barnyard import command
 from coatprint.errors import CoatprintError
@@ -120,7 +120,8 @@ def test_the_command_runs_under_torchrun(tmp_path, crops, monkeypatch):
         "--recipe=paper",
         "--minutes=0.02",
         "--batch=8",
-        *TINY,
+        "--backbone=test_efficientnet",  # Its last stage goes unused.
+        "--from-scratch",
     )
     assert torchrun("-m", "coatprint_training", *arguments).stdout.count("Next:") == 1
     assert metrics(tmp_path / "run")["test_crops"] == 24

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 
 def pyramid(name: str, pretrained: bool, strides: tuple[int, ...]) -> Any:
-    """Return a network that gives a feature map at each of these strides, and has no layers beyond them."""
+    """Return a network that gives a feature map at each of these strides."""
     probe: Any = timm.create_model(name, features_only=True)
     levels = dict(zip(probe.feature_info.reduction(), probe.feature_info.out_indices, strict=True))
     nearest = [min(levels, key=lambda level: abs(math.log(level / stride))) for stride in strides]

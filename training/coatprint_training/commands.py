@@ -111,6 +111,6 @@ def _outcome(run: Run) -> str:
         return ""
     metrics = run.metrics()
     headlines = {key: metrics[key] for key in _HEADLINES if metrics.get(key) is not None}
-    if agreement := metrics.get("agreement_with_model_labels"):
+    if (agreement := metrics.get("agreement_with_model_labels")) and agreement["agreement"] is not None:
         headlines["agreement_with_model_labels"] = agreement["agreement"]
     return f"{json.dumps(headlines)}\nSee {run.report}. Next: coatprint-export {run.folder} --out BUNDLE"

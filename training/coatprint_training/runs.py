@@ -37,7 +37,7 @@ class Settings(Strict):
     batch: int  # For each process.
     learning_rate: float
     weight_decay: float
-    bfloat16: bool = False  # On a CPU. A GPU always trains in mixed precision.
+    bfloat16: bool = False  # Where the CPU has it. A GPU always trains in mixed precision.
 
     # An embedder's
     method: Method | None = None
@@ -96,7 +96,9 @@ class Run:
                 ):
                     raise CoatprintError(f"{self.folder} holds other files. Give --out a new folder.")
                 write_atomically(self.folder / "settings.json", settings.model_dump_json(indent=1).encode())
-            elif changed := [key for key, value in self.settings() if getattr(settings, key) != value]:
+            elif changed := [
+                key for key, value in self.settings() if key != "bfloat16" and getattr(settings, key) != value
+            ]:
                 raise CoatprintError(
                     f"{self.folder} holds a run with other settings ({', '.join(changed)}). "
                     "Choose another --out."

@@ -35,7 +35,8 @@ from coatprint.tracking.coat import mean_vector
 from coatprint.tracking.crops import MAX_COVERED, MIN_HEAD_EVIDENCE
 from coatprint.tracking.geometry import Torso, covered, in_view, turn
 from coatprint.video.recording import Recording
-from coatprint_training.data.crops import MODEL_LABELLED, day_name
+from coatprint_training.data.crops import day_name
+from coatprint_training.data.files import MODEL_LABELLED
 from coatprint_training.report import Report, strip
 
 log = logging.getLogger(__name__)
@@ -118,6 +119,8 @@ def make_tracklets(
     if out.exists() and any(out.iterdir()):
         raise CoatprintError(f"{out} is not empty. Give --out a new folder.")
     recordings = [Recording(name, path, None, HZ, cameras[name].torso_length[0]) for name, path in videos]
+    for recording in recordings:
+        recording.warn_if_undated("Its crops go to that day; if that is wrong, set the file's date.")
     decoders = open_decoders(settings)
     models = load_models(settings, active_in(settings.state))
     out.mkdir(parents=True, exist_ok=True)

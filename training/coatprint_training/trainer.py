@@ -158,7 +158,11 @@ def fit(
 class _Step:
     def __init__(self, state: _State, objective: nn.Module, settings: Settings) -> None:
         self._state, self._settings, self._device = state, settings, distributed.device().type
-        self._objective = DistributedDataParallel(objective) if distributed.count() > 1 else objective
+        self._objective = (
+            DistributedDataParallel(objective, find_unused_parameters=True)
+            if distributed.count() > 1
+            else objective
+        )
         on_gpu = self._device == "cuda"
         needs_scaling = on_gpu and not torch.cuda.is_bf16_supported(including_emulation=False)
         self._mixed, self._half = (

@@ -41,10 +41,12 @@ class Recording:
         self.start = known_start if known_start is not None else path.stat().st_mtime - self.duration
         # The same for a copy of the file, and for the same file once it has grown.
         self.digest = digest.hexdigest()
+
+    def warn_if_undated(self, remedy: str) -> None:
         if not self.clock_ok:
             log.warning(
                 "%s does not say when it was recorded, so it is taken to start at %s, "
-                "by its file date. Give --start for true times.", path, format_time(self.start),
+                "by its file date. %s", self.path, format_time(self.start), remedy,
             )  # fmt: skip
 
     def _open(self) -> av.container.InputContainer:

@@ -38,7 +38,7 @@ def read_frames(root: Path, angles: Angles | None = None, classes: Sequence[str]
             paths, files.inspect(paths, len(paths)).tolist(), strict=True
         )
     ]
-    reader = _Reader(root, frames, angles, {each.lower() for each in classes})
+    reader = _Reader(root, frames, angles, {each.strip().lower() for each in classes})
     for suffix, read in ((".json", reader.coco), (".xml", reader.rolabelimg), (".txt", reader.yolo)):
         for path in files.walk(root, (suffix,)):
             read(path)
@@ -47,6 +47,10 @@ def read_frames(root: Path, angles: Angles | None = None, classes: Sequence[str]
     files.refuse(reader.faults, "bad labels")
     if not reader.labelled:
         raise CoatprintError(f"{root} holds no COCO, roLabelImg or YOLO labels for its pictures.")
+    if unknown := reader.classes - reader.matched_classes:
+        raise CoatprintError(
+            f"{root} marks no class {min(unknown)}, only {', '.join(sorted(reader.seen_classes))}."
+        )
     if not classes and len(reader.seen_classes) > 1:
         raise CoatprintError(
             f"{root} marks {', '.join(sorted(reader.seen_classes))}. Say which are cows with --class."
@@ -69,24 +73,35 @@ class _Reader:
         self.faults: list[str] = []
         self.labelled: set[Path] = set()
         self.seen_classes: set[str] = set()
+        self.matched_classes: set[str] = set()
         self._by_stem = defaultdict(list)
         for frame in self.frames:
             self._by_stem[tidy(frame.path.stem).lower()].append(frame)
 
     def _frame(self, near: Path, stem: str) -> Marked:
-        """Find a label's picture: of several with its name, the one whose path is most like `near`."""
+        """Take a label's picture: of several with its name, the one whose path is most like `near`."""
+        frame = self._find(near, stem)
+        named = {files.split_named(each.relative_to(self.root).parts[:-1]) for each in (near, frame.path)}
+        if len(named - {None}) > 1:
+            raise BadLabel(f"its picture is missing, and {frame.path} is of another split")
+        if frame.path in self.labelled:
+            raise BadLabel(f"another file marks {frame.path} too")
+        self.labelled.add(frame.path)
+        return frame
+
+    def _find(self, near: Path, stem: str) -> Marked:
         words, split = set(near.parts), files.split_named(near.relative_to(self.root).parts)
         ranked = defaultdict(list)
         for frame in self._by_stem[tidy(stem).lower()]:
             ranked[frame.split == split, len(words.intersection(frame.path.parts))].append(frame)
         if len(best := ranked[max(ranked)] if ranked else []) != 1:
             raise BadLabel(f"{len(best) or 'no'} pictures are called {stem}")
-        self.labelled.add(best[0].path)
         return best[0]
 
-    def _is_cow(self, name: object) -> bool:
+    def _is_cow(self, name: object, number: object = None) -> bool:
         self.seen_classes.add(name := str(name).strip().lower())
-        return not self.classes or name in self.classes
+        self.matched_classes |= (matched := self.classes & {name, str(number)})
+        return not self.classes or bool(matched)
 
     @contextmanager
     def _at(self, place: str) -> Iterator[None]:
@@ -98,8 +113,11 @@ class _Reader:
             self.faults.append(f"{place}: a value is missing or is no number.")
 
     def yolo(self, path: Path) -> None:
+        if files.is_split(path.stem) and path.stem.lower() not in self._by_stem:
+            self._split_list(path)
+            return
         if tidy(path.stem).lower() not in self._by_stem and "labels" not in path.relative_to(self.root).parts:
-            return  # A list of pictures, or notes.
+            return  # Notes.
         if path.name.lower() == "classes.txt":
             return
         with self._at(str(path)):
@@ -108,6 +126,14 @@ class _Reader:
                 with self._at(f"{path}, line {number}"):
                     if (words := line.split()) and self._is_cow(int(float(words[0]))):
                         _add_yolo(frame, np.array(words[1:], float))
+
+    def _split_list(self, path: Path) -> None:
+        with self._at(str(path)):
+            for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1):
+                with self._at(f"{path}, line {number}"):
+                    if (name := PureWindowsPath(line.strip())).name:
+                        near = path.parent.joinpath(*name.parts[bool(name.anchor) :])
+                        self._find(near, name.stem).split = files.split_named([path.stem])
 
     def rolabelimg(self, path: Path) -> None:
         with self._at(str(path)):
@@ -118,7 +144,7 @@ class _Reader:
             _check_size(frame, annotation.findtext("size/width"), annotation.findtext("size/height"))
             for thing in annotation.iter("object"):
                 name = thing.findtext("name", "")
-                if "head" in name.lower():
+                if "head" in name.lower() and name.strip().lower() not in self.classes:
                     heads.append(_voc_box(thing)[0])
                 elif self._is_cow(name):
                     torsos.append(_voc_box(thing))
@@ -135,30 +161,32 @@ class _Reader:
                 return
             names = {each["id"]: each["name"] for each in content.get("categories", ())}
             frames: dict[Any, Marked | None] = {}
-            split = files.split_named(path.relative_to(self.root).parts[::-1])
+            split = files.split_named(path.relative_to(self.root).parts)
             for image in content["images"]:
                 frames[image["id"]] = None
                 with self._at(f"{path}, image {image['id']}"):
                     name = PureWindowsPath(image["file_name"])  # This reads both kinds of slash.
                     frame = self._frame(path.joinpath(*name.parts[bool(name.anchor) :]), name.stem)
                     _check_size(frame, image.get("width"), image.get("height"))
-                    if frame.labels:
-                        raise BadLabel("another file marks this picture too")
                     frames[image["id"]], frame.split = frame, frame.split if split is None else split
             turn = self._coco_turn(path, content["annotations"])
             for index, each in enumerate(content["annotations"]):
                 with self._at(f"{path}, annotation {each.get('id', index)}"):
                     if each["image_id"] not in frames:
                         raise BadLabel(f"no image has the id {each['image_id']}")
+                    if (each.get("attributes") or {}).get("rotation"):
+                        raise BadLabel("its rotation is outside its bbox; export the labels as YOLO-OBB")
                     category = each.get("category_id")
-                    if (marked := frames[each["image_id"]]) and self._is_cow(names.get(category, category)):
+                    if (marked := frames[each["image_id"]]) and self._is_cow(
+                        names.get(category, category), category
+                    ):
                         marked.add(
                             _coco_box(each["bbox"], turn), "headed" if len(each["bbox"]) == 5 else "upright"
                         )
 
     def _coco_turn(self, path: Path, annotations: list[Any]) -> int:
         """Return 1 if the angles run clockwise, and else -1. Outlines tell which, if there are any."""
-        rotated = [each for each in annotations if len(each["bbox"]) == 5]
+        rotated = [each for each in annotations if _is_rotated(each)]
         if self.angles or not rotated:
             return -1 if self.angles == "counter-clockwise" else 1
         fits = {1: 0.0, -1: 0.0}
@@ -172,6 +200,12 @@ class _Reader:
                 "MultiCamCows2024, or --angles clockwise for Cows2021."
             )
         return max(fits, key=lambda turn: fits[turn])
+
+
+def _is_rotated(annotation: dict[str, Any]) -> bool:
+    """A bad box is not, so that it is left for the check that names it."""
+    box = annotation.get("bbox")
+    return isinstance(box, list) and len(box) == 5 and all(isinstance(each, int | float) for each in box)
 
 
 def _check_size(frame: Marked, width: Any, height: Any) -> None:

@@ -1,6 +1,7 @@
 """Torso crops with their cows: MultiCamCows2024's folder for each day, or a plain folder for each cow."""
 
 import hashlib
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -17,7 +18,8 @@ from coatprint.pictures import read_picture
 from coatprint_training.data import files
 from coatprint_training.data.files import PICTURES, TEST, TRAIN, VAL, entries, tidy
 
-MODEL_LABELLED = "MODEL-LABELLED.txt"  # In a folder whose cows a model told apart, and no person.
+log = logging.getLogger(__name__)
+
 MAX_CROPS = 5_000_000
 FOLDS = 3
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -106,9 +108,16 @@ def read_crops(root: Path) -> CropSet:
     """Index a data set, and check every picture in it."""
     keys: list[dict[str, int]] = [{}, {}, {}]  # cows, days, cameras
     names, rows, count = bytearray(), np.zeros(1024, _ROW), 0
+    parents = set()
     for folder, day, split in _cow_folders(root):
+        parents.add(folder.parent)
+        if not _holds_pictures(folder) and next(files.walk(folder, PICTURES), None):
+            raise CoatprintError(
+                f"{folder} holds only folders, so it may not be one cow's. "
+                "Lay the data out as DAY/COW/FRAME_CAMERA.jpg or COW/ANY.jpg."
+            )
         for path in files.walk(folder, PICTURES):
-            camera = re.fullmatch(r"\d+_([\w-]+)", path.stem)
+            camera = re.fullmatch(r"(?!\d{8}_\d{6})\d+_([\w-]+)", path.stem)  # Not a phone's date and time.
             labels = tidy(folder.name), day, camera[1] if camera else ""
             start = len(names)
             names += bytes(path.relative_to(root))
@@ -127,10 +136,21 @@ def read_crops(root: Path) -> CropSet:
     cows, cameras = (sorted(keys[index], key=files.natural) for index in (0, 2))
     for column, known, ordered in (("cow", keys[0], cows), ("camera", keys[2], cameras)):
         rows[column] = np.argsort([known[label] for label in ordered])[rows[column]]
-    crops = CropSet(root, bytes(names), rows, cows, list(keys[1]), cameras, (root / MODEL_LABELLED).exists())
+    crops = CropSet(root, bytes(names), rows, cows, list(keys[1]), cameras, files.is_model_labelled(parents))
     rows["width"], rows["height"], rows["hash"] = files.inspect(map(crops.path, range(count)), count).T
     _settle_splits(crops)
-    return crops
+    copies = (crops["split"] == TRAIN) & np.isin(crops["hash"], crops["hash"][crops["split"] != TRAIN])
+    if copies.any():
+        log.warning(
+            "%d training pictures, such as %s, are copies of ones that validate or test. They are left out.",
+            copies.sum(),
+            crops.path(int(copies.argmax())),
+        )
+    return crops.where(~copies)
+
+
+def _holds_pictures(folder: Path) -> bool:
+    return any(path.suffix.lower() in PICTURES for path in entries(folder))
 
 
 def _cow_folders(root: Path, depth: int = 0) -> Iterator[tuple[Path, str, int]]:
@@ -138,7 +158,7 @@ def _cow_folders(root: Path, depth: int = 0) -> Iterator[tuple[Path, str, int]]:
     folders = [each for each in entries(root) if each.is_dir() and each.name.lower() != "videos"]
     folders = [each for each in folders if next(files.walk(each, PICTURES), None)]
     # A number such as 20230814 that holds pictures itself is an ear tag.
-    nested = [each for each in folders if not any(path.suffix.lower() in PICTURES for path in entries(each))]
+    nested = [each for each in folders if not _holds_pictures(each)]
     days = sorted((day, each) for each in folders if (day := _day_of(each.name)) and not each.name.isdigit())
     days += sorted((day, each) for each in nested if (day := _day_of(each.name)) and each.name.isdigit())
     splits = [each for each in folders if files.is_split(each.name)]
@@ -151,13 +171,13 @@ def _cow_folders(root: Path, depth: int = 0) -> Iterator[tuple[Path, str, int]]:
     elif len(folders) == len(nested) == 1 and depth < 3:  # As an archive unpacks.
         yield from _cow_folders(folders[0], depth + 1)
         return
-    elif folders and len(folders) == len(nested):
-        if not all(re.fullmatch(r"(?i)day[-_ ]?\d+", each.name) for each in folders):
-            raise CoatprintError(
-                f"The folders in {root} hold only folders, so they could be days or cows. Name days like "
-                "2023Aug14, 2023-08-14 or day1, or put each cow's pictures directly into her folder."
-            )
+    elif folders and all(re.fullmatch(r"(?i)day[-_ ]?\d+", each.name) for each in folders):
         parents = [(each, tidy(each.name), TRAIN) for each in folders]
+    elif folders and len(folders) == len(nested):
+        raise CoatprintError(
+            f"The folders in {root} hold only folders, so they could be days or cows. Name days like "
+            "2023Aug14, 2023-08-14 or day1, or put each cow's pictures directly into her folder."
+        )
     else:
         parents = [(root, "", TRAIN)]
     for parent, day_label, split in parents:

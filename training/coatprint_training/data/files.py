@@ -30,6 +30,7 @@ PICTURES = (
     ".heic",
     ".heif",
 )
+MODEL_LABELLED = "MODEL-LABELLED.txt"  # In a folder that a model labelled, and no person.
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST = range(3)
 _SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "test": TEST}
@@ -64,10 +65,17 @@ def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
-def split_named(parts: Iterable[str]) -> int | None:
-    """Return the split that a path's folders or a name such as `instances_val2017` speak of."""
-    words = (word for part in parts for word in re.findall("[a-z]+", part.lower()))
-    return next((_SPLIT_NAMES[word] for word in words if word in _SPLIT_NAMES), None)
+def split_named(parts: Sequence[str]) -> int | None:
+    """Return the split of a path's innermost folder with just that name, or else of one like `val2017`."""
+    names = [part.lower() for part in reversed(parts)]
+    words = (word for name in names for word in re.findall("[a-z]+", name))
+    return next((_SPLIT_NAMES[each] for each in (*names, *words) if each in _SPLIT_NAMES), None)
+
+
+def is_model_labelled(folders: Iterable[Path]) -> bool:
+    """The mark holds for all that is below it, whichever folder the user has named."""
+    above = {each for folder in folders for each in (folder.resolve(), *folder.resolve().parents)}
+    return any((each / MODEL_LABELLED).exists() for each in above)
 
 
 def is_split(name: str) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from coatprint.errors import CoatprintError
 from coatprint.inference.manifest import Boxes
 from coatprint.tracking.geometry import Size, Torso
-from coatprint_training.data.files import TEST, TRAIN, VAL
+from coatprint_training.data.files import SPLITS, TEST, TRAIN, VAL
 
 WHOLE_COW = 0.75  # An upright box is taken to hold her head and neck too, and this share of it her torso.
 
@@ -59,10 +59,12 @@ class FrameSet:
             raise CoatprintError(f"{odd.path} has an upright box among rotated ones. Mark all cows one way.")
         _settle_splits(frames)
         data = cls(frames, "upright" if "upright" in kinds else "headed" if "headed" in kinds else "rotated")
-        if not all(any(frame.labels for frame in data.split(each)) for each in (TRAIN, VAL, TEST)):
-            raise CoatprintError(
-                f"{root} has too few marked cows to train, validate and test on. Mark a dozen pictures."
-            )
+        for split, name in enumerate(SPLITS):
+            if not any(frame.labels for frame in data.split(split)):
+                raise CoatprintError(
+                    f"{root} has no marked cow for its {name} split. "
+                    "Mark a dozen pictures, and move away those that nobody has marked."
+                )
         return data
 
     def split(self, split: int) -> list[Marked]:

@@ -18,7 +18,7 @@ from coatprint.files import write_atomically
 from coatprint.inference.fitting import fitted
 from coatprint.inference.manifest import Input
 from coatprint_training import distributed
-from coatprint_training.architectures import first_model, input_of, new_model
+from coatprint_training.architectures import first_model, input_of, new_model, settings_in
 from coatprint_training.data.crops import CropSet
 from coatprint_training.data.files import TEST, TRAIN, VAL
 from coatprint_training.data.stream import stream
@@ -104,6 +104,16 @@ def train_embedder(data: CropSet, out: Path, start: Path | None, epochs: int | N
         raise CoatprintError(
             f"Self-supervision compares the cows of one day, and {data.root} has only one a day."
         )
+    # A classifier cannot know a newcomer, and her loss would favour whichever model is least sure.
+    val, test = (
+        each if settings.method == "self-supervised" else each.where(np.isin(each["cow"], train["cow"]))
+        for each in (seen.split(VAL), seen.split(TEST))
+    )
+    if not (len(val) and len(test)):
+        raise CoatprintError(
+            f"No cow of the {'test' if len(val) else 'validation'} split of {data.root} is in its training "
+            "split. Check the names, or give --method self-supervised."
+        )
     epoch = epoch_steps(train, settings)
     usual = PAPER_EPOCHS * epoch if settings.recipe == "paper" else int(np.clip(len(train) / 4, 2000, 30_000))
     settings.steps = epochs * epoch if epochs else usual
@@ -116,7 +126,7 @@ def train_embedder(data: CropSet, out: Path, start: Path | None, epochs: int | N
     torch.manual_seed(settings.seed)
     network = first_model(settings, start, torch.from_numpy(np.concatenate(first[::2])))
     learner = Learner(network, settings, len(data.cows))
-    validate = _validation(seen.split(VAL), settings, batches.fed)
+    validate = _validation(val, settings, batches.fed)
     progress = fit(learner, functools.partial(stream, batches, settings.seed), settings, run, validate)
     if distributed.is_leader():
         run.save_weights(network)
@@ -148,6 +158,12 @@ def _settle(data: CropSet, start: Path | None, chosen: dict[str, Any]) -> tuple[
         bfloat16=cpu_has_bfloat16(),
         **recipe | chosen,
     )
+    if start and settings.unseen_fold:
+        earlier = settings_in(start, "embedder")
+        if earlier.data_digest == settings.data_digest and earlier.unseen_fold != settings.unseen_fold:
+            raise CoatprintError(
+                f"{start} has seen the cows of this fold. Start from a run of the same fold."
+            )
     return settings, start
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,32 +39,11 @@ def evaluate_embedder(
     # The protocol is closed-set, so a cow that first comes on the test day counts as unseen.
     newcomers = ~np.isin(data["cow"], train["cow"])
     test = test.where(np.isin(test["cow"], train["cow"]))
-    if not len(test):
-        raise CoatprintError(
-            f"No cow in the test split of {data.root} is in its training split. Check the names."
-        )
-
-    queries = all_vectors(test, embed)
-    neighbours = Neighbours(queries, len(data.cows))
-    for vectors, cows in chunks_of(train, embed):
-        neighbours.meet(vectors, cows)
-    classifies = settings.method in ("supervised", "classifier")
-    guesses = _classified(run, model, test) if classifies else neighbours.votes()
-    right = guesses == test["cow"]
-    cameras = {name: test["camera"] == index for index, name in enumerate(data.cameras) if name}
-    cameras = {name: chosen for name, chosen in cameras.items() if chosen.any()}
-    in_herd = np.unique(train["cow"])
-    trial = neighbours.best[:, in_herd], np.searchsorted(in_herd, test["cow"])
-    curves = {"cows seen in training": identification.named_against_wrong([trial] * OPEN_SET_DRAWS, rng)}
-    scores = {
-        "protocol": "classifier" if classifies else KNN,
-        "test_crops": len(test),
-        **identification.accuracy(right, rng),
-        "knn_accuracy": round(float((neighbours.votes() == test["cow"]).mean()), 4),
-        "accuracy_by_camera": {name: round(float(right[each].mean()), 4) for name, each in cameras.items()},
-        "tracklet_accuracy": identification.tracklet_accuracy(test, guesses),
-        "named_right_by_share_wrong": identification.named_at(curves["cows seen in training"]),
-    }
+    curves: dict[str, Floats] = {}
+    if len(test):
+        scores, draw = _closed_set(run, model, train, test, rng, curves)
+    else:  # Names hold only within a day, so other days' folders may be the same cows.
+        scores, draw, newcomers = dict.fromkeys(_AGAINST_LABELS), None, data["split"] == TEST
     if found := _unseen(data.where(newcomers).at_most(MAX_UNSEEN), embed, rng):
         scores["unseen_cows"], curves["unseen cows, one crop enrolled"] = found
     if data.model_labelled:
@@ -77,18 +57,55 @@ def evaluate_embedder(
         )
     report.facts("Results on the test split", metrics)
     report.curves(run.curves())
-    figures.confusion(report, "Confusion", test, guesses, train)
-    for name, chosen in cameras.items() if 1 < len(cameras) <= 8 else ():
-        figures.confusion(report, f"Confusion on camera {name}", test.where(chosen), guesses[chosen], train)
-    figures.naming(report, curves)
-    if umap:
-        shown, some = train.at_most(MAX_PROJECTED), rng.permutation(len(test))[:MAX_PROJECTED]
-        mapped = all_vectors(shown, embed), shown["cow"]
-        figures.projection(report, mapped, (queries[some], test["cow"][some]), right[some])
+    if draw:
+        draw(report, umap)
+    if curves:
+        figures.naming(report, curves)
     figures.data_statistics(report, data)
     report.facts("Settings", settings.model_dump())
     run.finish(metrics, str(report))
     return metrics
+
+
+def _closed_set(
+    run: Run, model: Any, train: CropSet, test: CropSet, rng: np.random.Generator, curves: dict[str, Floats]
+) -> tuple[dict[str, Any], Callable[[Report, bool], None]]:
+    """Score the cows that training saw, and add their curve. Return the scores, and what draws the rest."""
+    embed = functools.partial(vectors_of, model)
+    queries = all_vectors(test, embed)
+    neighbours = Neighbours(queries, len(test.cows))
+    for vectors, cows in chunks_of(train, embed):
+        neighbours.meet(vectors, cows)
+    classifies = run.settings().method in ("supervised", "classifier")
+    guesses = _classified(run, model, test) if classifies else neighbours.votes()
+    right = guesses == test["cow"]
+    cameras = {name: test["camera"] == index for index, name in enumerate(test.cameras) if name}
+    cameras = {name: chosen for name, chosen in cameras.items() if chosen.any()}
+    in_herd = np.unique(train["cow"])
+    trial = neighbours.best[:, in_herd], np.searchsorted(in_herd, test["cow"])
+    curves["cows seen in training"] = identification.named_against_wrong([trial] * OPEN_SET_DRAWS, rng)
+    scores = {
+        "protocol": "classifier" if classifies else KNN,
+        "test_crops": len(test),
+        **identification.accuracy(right, rng),
+        "knn_accuracy": round(float((neighbours.votes() == test["cow"]).mean()), 4),
+        "accuracy_by_camera": {name: round(float(right[each].mean()), 4) for name, each in cameras.items()},
+        "tracklet_accuracy": identification.tracklet_accuracy(test, guesses),
+        "named_right_by_share_wrong": identification.named_at(curves["cows seen in training"]),
+    }
+
+    def draw(report: Report, umap: bool) -> None:
+        figures.confusion(report, "Confusion", test, guesses, train)
+        for name, chosen in cameras.items() if 1 < len(cameras) <= 8 else ():
+            figures.confusion(
+                report, f"Confusion on camera {name}", test.where(chosen), guesses[chosen], train
+            )
+        if umap:
+            shown, some = train.at_most(MAX_PROJECTED), rng.permutation(len(test))[:MAX_PROJECTED]
+            mapped = all_vectors(shown, embed), shown["cow"]
+            figures.projection(report, mapped, (queries[some], test["cow"][some]), right[some])
+
+    return scores, draw
 
 
 @torch.no_grad()
