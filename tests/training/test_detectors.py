@@ -15,6 +15,7 @@ from coatprint_training.data.frames import Label
 from coatprint_training.detector import loss, retinanet
 from coatprint_training.detector.batches import window
 from coatprint_training.detector.scoring import Scene, Tally, mean_precision, overlap
+from coatprint_training.detector.training import RECIPES
 from coatprint_training.runs import Settings
 
 
@@ -59,6 +60,16 @@ def test_tiles_are_put_back_where_they_came_from():
     with torch.no_grad():
         (whole,), (tile,) = network(images), network(images[1:, :, 160:, :160])
     assert torch.allclose(whole[1:, :, 10:, :10], tile, atol=1e-4)
+
+
+def test_the_papers_detector_trains_with_what_keeps_it_stable(monkeypatch):
+    monkeypatch.setattr(retinanet, "pyramid", lambda name, _, strides: pyramid(name, False, strides))
+    for pretrained in (True, False):
+        modules = retinanet.RetinaNet("test_resnet", pretrained).train().modules()
+        assert {each.training for each in modules if isinstance(each, torch.nn.BatchNorm2d)} == {
+            not pretrained
+        }
+    assert not Settings(role="detector", recipe="paper", data="", steps=1, **RECIPES["paper"]).is_plain
 
 
 def test_focal_loss_against_a_worked_value():

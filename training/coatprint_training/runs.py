@@ -50,6 +50,11 @@ class Settings(Strict):
     boxes: Boxes = "headed"
     torso_length: float | None = None
 
+    @property
+    def is_plain(self) -> bool:
+        """The paper's embedder learns at one rate, unclipped. Of its detector's schedule it says nothing."""
+        return (self.recipe, self.role) == ("paper", "embedder")
+
 
 @dataclass
 class Progress:

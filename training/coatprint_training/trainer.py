@@ -1,6 +1,6 @@
 """The one training loop: schedules, mixed precision, several processes, validation and checkpoints.
 
-The default recipe warms up, decays its rate, clips gradients and averages weights. The paper's does not.
+A run warms up, decays its rate, clips gradients and averages weights. The paper's embedder does not.
 """
 
 import copy
@@ -51,7 +51,7 @@ class _State:
         self.progress, self.model, self.average = Progress(), model, copy.deepcopy(model).eval()
         self.best = copy.deepcopy(model.state_dict())
         trained = [each for each in model.parameters() if each.requires_grad]
-        plain = settings.recipe == "paper"
+        plain = settings.is_plain
         groups = [
             {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
             {"params": [p for p in trained if p.ndim <= 1], "weight_decay": settings.weight_decay * plain},
@@ -176,7 +176,7 @@ class _Step:
         )
 
     def __call__(self, batch: Batch, share: float) -> dict[str, float]:
-        optimizer, scaler, plain = self._state.optimizer, self._scaler, self._settings.recipe == "paper"
+        optimizer, scaler, plain = self._state.optimizer, self._scaler, self._settings.is_plain
         rate = min(1, (share + 1e-3) / WARM_UP) * (0.51 + 0.49 * math.cos(math.pi * share))
         for group in optimizer.param_groups:
             group["lr"] = self._settings.learning_rate * (1 if plain else rate)

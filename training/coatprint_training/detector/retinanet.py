@@ -49,7 +49,7 @@ def _tower(outputs: int, bias: float) -> nn.Module:
 class RetinaNet(nn.Module):
     def __init__(self, backbone: str, pretrained: bool = False, boxes: Boxes = "headed") -> None:
         super().__init__()
-        self.boxes = boxes
+        self.boxes, self._has_statistics = boxes, pretrained
         self.manifest_fields: dict[str, Any] = {
             "torso_pixels": TORSO_PIXELS,
             "size_multiple": 32,
@@ -62,6 +62,13 @@ class RetinaNet(nn.Module):
         self.smooth = nn.ModuleList(nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1) for _ in channels)
         self.coarser = nn.ModuleList(nn.Conv2d(each, CHANNELS, 3, 2, 1) for each in (channels[-1], CHANNELS))
         self.classify, self.regress = _tower(1, -math.log(99)), _tower(6, 0)
+
+    def train(self, mode: bool = True) -> "RetinaNet":
+        """Four pictures give no usable statistics, so a pretrained backbone keeps its own."""
+        super().train(mode)
+        for norm in (each for each in self.backbone.modules() if isinstance(each, nn.BatchNorm2d)):
+            norm.train(mode and not self._has_statistics)
+        return self
 
     def _levels(self, images: Tensor) -> list[Tensor]:
         """Return [N, rows, columns, anchors, 7] for each stride."""
