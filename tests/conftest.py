@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from barnyard import BIN, DAY, DAY_1, make_clip
+from coatprint import state
 from coatprint.simulation.cow import random_cow
 from coatprint.simulation.lane import Lane
 from servers import Mediamtx, Mosquitto, Subscriber, program
@@ -44,6 +45,13 @@ def second_day(tmp_path_factory, herd):
     return make_clip(
         tmp_path_factory.mktemp("clips") / "day2.mp4", lane, herd, [3, 5, 1, 4, 0, 2], DAY_1 + DAY
     )
+
+
+@pytest.fixture
+def database(tmp_path):
+    with state.writing(tmp_path / "state") as connection:
+        connection.execute("PRAGMA synchronous = OFF")
+        yield connection
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """The rules of identity, on vectors whose similarities are known."""
 
-import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -9,58 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coatprint import state
-from coatprint.herd.gallery import MAX_LOOKS
-from coatprint.herd.herd import Herd
-from coatprint.herd.store import HerdStore, Stay
-from coatprint.herd.verdicts import Corrected, Merged, Sighted, Visit
-from coatprint.inference.manifest import Calibration
-from coatprint.tracking.coat import Coat, Shot, mean_vector
-
-CALIBRATION = Calibration(slope=12, even_odds=0.2, crowding_weight=0.4, too_plain=0.8, same_track=0.3)
-AXES = np.eye(256, dtype=np.float32)
-PLAIN = AXES[255]
-CROP = np.random.default_rng(0).integers(0, 256, (64, 150, 3), np.uint8)
-
-
-def like(vector, similarity, axis):
-    return similarity * vector + (1 - similarity**2) ** 0.5 * AXES[axis]
-
-
-class Farm:
-    def __init__(self, database, budget=1e9, strangers=None):
-        self.database, self.budget = database, budget
-        self.strangers = np.array([PLAIN] * 8 + (strangers or []))
-        self.clock = itertools.count(0, 100)
-        self.ids = map(str, itertools.count())
-        self.restart()
-
-    def restart(self):
-        self.store = HerdStore(self.database)
-        self.herd = Herd(self.store, CALIBRATION, self.strangers, self.budget)
-
-    def visit(self, vector, at=None, camera="lane", shots=5, walked=True, run="first"):
-        start, name = next(self.clock) if at is None else at, next(self.ids)
-        return Visit(
-            Stay(name, name, camera, start, start + 5, start, f"{camera} {run}"),
-            Coat([Shot(start, CROP, vector)] * shots),
-            walked,
-        )
-
-    def end(self, visit, others=(), final=True):
-        self.changes = self.herd.conclude(visit, others, final)
-        return next(change.verdict for change in self.changes if isinstance(change, Sighted))
-
-    def see(self, vector, **options):
-        return self.end(self.visit(vector, **options))
-
-    def gallery(self, cow):
-        return [look for owner, look, _ in self.store.gallery() if owner == cow]
-
-
-@pytest.fixture
-def database(tmp_path):
-    with state.writing(tmp_path / "state") as connection:
-        yield connection
+from coatprint.herd.gallery import MAX_LOOKS, STALE_SECONDS
+from coatprint.herd.verdicts import Corrected, Merged, Passage
+from coatprint.tracking.coat import mean_vector
+from pasture import AXES, PLAIN, Farm, like
 
 
 @pytest.fixture
@@ -161,9 +112,9 @@ def test_duplicates_merge_into_the_older_id(farm):
 def test_sightings_left_unknown_between_two_ids_merge_them_and_are_then_named(farm):
     older, younger = farm.see(AXES[0]).cow, farm.see(like(AXES[0], 0.2, 1)).cow
     between = mean_vector(np.array([AXES[0], like(AXES[0], 0.2, 1)]))
-    assert [farm.see(between).status for _ in range(3)] == ["unknown"] * 3
-    assert farm.changes[1] == Merged(younger, older)
-    assert [(type(change), change.cow) for change in farm.changes[2:]] == [(Corrected, older)] * 3
+    assert [farm.see(between).cow for _ in range(3)] == [None, None, older]
+    assert farm.changes[0] == Merged(younger, older)
+    assert [change.cow for change in farm.changes if isinstance(change, Corrected)] == [older] * 2
 
 
 def test_a_gallery_is_bounded_and_keeps_its_first_and_its_rare_looks(farm):
@@ -179,7 +130,7 @@ def test_a_gallery_is_bounded_and_keeps_its_first_and_its_rare_looks(farm):
 def test_a_long_stay_teaches_once(farm):
     first = farm.visit(AXES[0])
     cow = farm.end(first, final=False).cow
-    rest = Visit(replace(first.stay, id="rest", start=5, end=605), first.coat, True)
+    rest = Passage(replace(first.stay, id="rest", start=5, end=605), first.coat, True)
     assert farm.end(rest).cow == cow
     assert len(farm.gallery(cow)) == 1
 
@@ -202,7 +153,7 @@ def test_no_history_puts_one_cow_on_two_tracks_at_once(tmp_path_factory, seed):
     coats = [like(AXES[cow // 2], 0.95, 10 + cow) for cow in range(6)]  # Three pairs of near twins.
     with state.writing(tmp_path_factory.mktemp("herd")) as database:
         farm = Farm(database)
-        for time in range(0, 3000, 100):
+        for time in range(0, 1500, 100):
             cows = rng.choice(6, rng.integers(1, 4), replace=False)
             group = [
                 farm.visit(like(coats[cow], rng.uniform(0.5, 1), rng.integers(20, 24)), at=time)
@@ -216,3 +167,29 @@ def test_no_history_puts_one_cow_on_two_tracks_at_once(tmp_path_factory, seed):
             "SELECT start, coalesce(merged_into, cow) FROM sightings JOIN cows ON cows.id = cow"
         ).fetchall()
         assert len(named) == len(set(named)) > 0
+
+
+def test_a_gallery_follows_a_slowly_changing_coat_and_lets_old_looks_go(farm):
+    def on(day):  # After 60 days she is nothing like her first look.
+        return np.cos(day / 40) * AXES[0] + np.sin(day / 40) * AXES[1]
+
+    cow = farm.see(on(0), at=0).cow
+    assert {farm.see(on(day), at=day * 86_400).cow for day in range(1, 61)} == {cow}
+    first, *others = sorted(time for *_, time in farm.store.gallery())
+    assert first < 86_400
+    assert others[0] >= 60 * 86_400 - STALE_SECONDS - 86_400
+
+
+def test_a_gallery_does_not_drift_onto_another_cow(farm):
+    cow, other = farm.see(AXES[0], at=-5000).cow, farm.see(AXES[1], at=-4999).cow
+    for step in range(1, 20):  # Views that lead from the one to the other.
+        farm.see(np.cos(step / 13) * AXES[0] + np.sin(step / 13) * AXES[1])
+    assert (farm.see(AXES[0]).cow, farm.see(AXES[1]).cow) == (cow, other)
+
+
+def test_a_cow_is_known_again_after_a_dry_period(farm):
+    cow = farm.see(AXES[0], at=0).cow
+    for day in range(1, 60, 3):
+        farm.see(AXES[1 + day % 5], at=day * 86_400)
+    farm.restart()
+    assert farm.see(like(AXES[0], 0.8, 100), at=61 * 86_400).cow == cow

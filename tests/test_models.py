@@ -157,13 +157,35 @@ def test_roles_change_apart_and_old_bundles_are_cleared(tmp_path, mirrored):
     assert len(list(farm.glob("models/bundle-*"))) == shelf.KEPT_INSTALLS + 1
 
 
-def test_a_state_of_the_first_schema_opens_whole(farm, mirrored):
+@pytest.mark.parametrize("version", range(1, len(state.MIGRATIONS)))
+def test_a_state_of_an_earlier_schema_opens_whole(tmp_path, farm, mirrored, second_day, version):
     before = stored(farm)
+    (farm / state.DATABASE).rename(tmp_path / "newest")
     with closing(sqlite3.connect(farm / state.DATABASE)) as database:
-        database.executescript("DROP TABLE installs; PRAGMA user_version = 1;")
+        database.executescript("".join(state.MIGRATIONS[:version]) + f"PRAGMA user_version = {version};")
+        database.execute("ATTACH ? AS newest", (str(tmp_path / "newest"),))
+        for (table,) in database.execute(
+            "SELECT name FROM main.sqlite_master WHERE type = 'table'"
+        ).fetchall():
+            columns = ", ".join(row[1] for row in database.execute(f"PRAGMA main.table_info({table})"))
+            if table != "sqlite_sequence":
+                database.execute(f"INSERT INTO main.{table} SELECT {columns} FROM newest.{table}")
+        database.commit()
     assert listed() == [("active", "starter")]
     coatprint("models", "install", mirrored)
     assert is_reversed(before, stored(farm))
+    coatprint("run", "--camera", f"lane={second_day.path}", "--events", tmp_path / "events")
+    assert {each["cow"] for each in read_events(tmp_path / "events", "sighting")} > set(before)
+
+
+def test_a_backup_holds_the_herd_and_its_models(tmp_path, farm, mirrored):
+    coatprint("models", "install", mirrored)
+    with state.writing(farm):  # As while the box runs.
+        coatprint("backup", "--out", tmp_path / "copy")
+    assert not is_reversed(stored(farm), stored(tmp_path / "copy"))
+    coatprint("models", "rollback", "--state", tmp_path / "copy")
+    assert listed() == [("active", "mirrored"), ("earlier", "starter")]
+    assert "in the way" in error_line("backup", "--out", tmp_path / "copy")
 
 
 KILLED_AT_A_STATEMENT = """

@@ -36,6 +36,7 @@ class Box:
                 lambda online: events.Status(
                     **ENVELOPE, online=online, stream=stream, release="0", device="CPU", decoder="software"
                 ),
+                {},
             )
             stack.callback(self.publisher.close, 10)
             self.stop = stack.pop_all().close

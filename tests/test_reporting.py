@@ -10,7 +10,7 @@ import pytest
 from barnyard import DAY_1, coatprint
 from coatprint import state
 from coatprint.herd.store import HerdStore, Stay
-from coatprint.herd.verdicts import UNKNOWN, Corrected, Enrolled, Merged, Sighted, Verdict
+from coatprint.herd.verdicts import UNKNOWN, Corrected, Described, Merged, Sighted, Verdict
 from coatprint.messaging.outbox import Outbox
 from coatprint.messaging.reporter import Reporter
 from coatprint.tracking.geometry import Torso
@@ -29,14 +29,21 @@ def test_merges_and_corrections_are_recorded_and_followed_by_the_history(tmp_pat
         for cow, stay in zip(("old", "young"), stays, strict=False):
             store.add_cow(cow, stay.end)
             store.add_sighting(stay, cow)
-            reporter.record(stay.end, track, True, [Enrolled(cow), Sighted(stay, Verdict("new", cow, 0.9))])
+            reporter.record(
+                stay.end, "lane", [Described(cow), Sighted(stay, Verdict("new", cow, 0.9))], track
+            )
         store.add_sighting(stays[2], "old")
         store.merge("young", "old")
         reporter.record(
             DAY_1 + 2,
+            "lane",
+            [
+                Sighted(stays[2], UNKNOWN),
+                Merged("young", "old"),
+                Described("old"),
+                Corrected(stays[2], "old"),
+            ],
             track,
-            True,
-            [Sighted(stays[2], UNKNOWN), Merged("young", "old"), Corrected(stays[2], "old")],
         )
 
     rows = list(

@@ -135,6 +135,7 @@ class Settings(Strict):
     events: Location | None = None
     analysis_hz: float = Field(default=5, ge=2, le=30)
     crop_megabytes: float = Field(default=2000, ge=1)
+    frame_megabytes: float = Field(default=500, ge=0)
     broker: Broker | None = None
     cameras: dict[Name, Camera] = Field(default={}, max_length=MAX_CAMERAS)
 

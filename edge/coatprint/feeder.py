@@ -63,6 +63,8 @@ class Feeder:
                         "At %s, with %d sightings.", format_time(batch[0].time), reporter.sightings.total()
                     )
                     shown = time.monotonic()
+        if not self.stopping.is_set():
+            pipeline.finish()
         for recording in unfinished:
             pipeline.abandon_tracks(recording.camera)
             reporter.camera_status(time.time(), recording.camera, "stopped")
@@ -106,3 +108,4 @@ class Feeder:
         for name in settings.cameras:
             pipeline.end_tracks(name)
             reporter.camera_status(time.time(), name, "stopped")
+        pipeline.finish()

@@ -25,3 +25,12 @@ def read_picture(name: str) -> Image:
             f"{name} is not a whole picture of at most 200 megapixels. Give a JPEG or PNG file."
         )
     return picture
+
+
+def as_jpeg(image: Image) -> bytes:
+    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
+
+
+def from_jpeg(content: bytes) -> Image | None:
+    """Return None for a stored picture that has rotted, which then costs only itself."""
+    return cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR) if content else None

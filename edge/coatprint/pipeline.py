@@ -3,26 +3,31 @@
 import math
 import secrets
 import sqlite3
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from coatprint.arrays import Image
 from coatprint.bookmark import Bookmark
+from coatprint.clips import ClipKeeper
 from coatprint.config import Camera
 from coatprint.frame import Frame, as_grey
 from coatprint.herd.herd import Herd
+from coatprint.herd.reader import Reader
 from coatprint.herd.store import PART_SECONDS, Stay
-from coatprint.herd.verdicts import UNKNOWN, Sighted, Verdict, Visit
+from coatprint.herd.verdicts import UNKNOWN, Change, Passage, Sighted, Verdict
 from coatprint.messaging.events import new_id
 from coatprint.messaging.reporter import Reporter
 from coatprint.models.loading import Models
 from coatprint.stopwatch import Stopwatch
-from coatprint.tracking.coat import Shot, without_margin
+from coatprint.tag_reads import TagReads
+from coatprint.tracking.coat import Coat, Shot, without_margin
 from coatprint.tracking.crops import take_crop
 from coatprint.tracking.track import Track
 from coatprint.tracking.tracker import Tracker
 
 WALKED = 0.5  # torso lengths
+LATE_READS = 64  # A read may arrive after this many more tracks have ended.
 
 
 @dataclass
@@ -32,8 +37,10 @@ class _View:
     settings: Camera
     tracker: Tracker
     bookmark: Bookmark | None
+    reader: Reader
     time: float = -math.inf
     ended: list[Track] = field(default_factory=list)
+    gone: deque[Track] = field(default_factory=lambda: deque(maxlen=LATE_READS))
 
     @property
     def is_repeating(self) -> bool:
@@ -49,15 +56,20 @@ class Pipeline:
         herd: Herd,
         reporter: Reporter,
         database: sqlite3.Connection,
+        reads: TagReads | None = None,
+        clips: ClipKeeper | None = None,
     ) -> None:
         self.models, self._herd, self.stopwatch = models, herd, Stopwatch()
         self._reporter, self._database = reporter, database
+        self._reads, self._clips = reads or TagReads(()), clips
+        self.tag_checks = herd.tags.agreement()
         run = secrets.token_hex(5)  # Makes track ids unique across restarts.
         self._views = {
             name: _View(
                 camera,
                 Tracker(name, f"{name}-{run}", models.detector.spec.sure_score, camera.region),
                 bookmarks.get(name),
+                Reader(database, name),
             )
             for name, camera in cameras.items()
         }
@@ -93,6 +105,10 @@ class Pipeline:
         with timed("track", len(frames)):
             for frame, view, scales, found in zip(frames, views, pictures, detections, strict=True):
                 view.time, view.ended = frame.time, view.tracker.update(frame.time, found, as_grey(scales[0]))
+                if self._clips and not view.is_repeating:
+                    self._clips.offer(
+                        frame, as_grey(scales[0]), bool(view.tracker.tracks), view.settings.torso_length
+                    )
         with timed("crop", len(frames)):
             crops = [
                 (view, track, crop)
@@ -109,10 +125,12 @@ class Pipeline:
                     view.tracker.split(track)
                     view.ended.append(track)
             for view in views:
+                self._read_tags(view)
                 self._conclude(view)
                 if not view.is_repeating:
+                    self.catch_up(view.time, view.tracker.camera)
                     tracks = view.tracker.tracks
-                    verdicts = self._herd.name([_visit(track) for track in tracks])
+                    verdicts = self._herd.name([_passage(track) for track in tracks])
                     self._reporter.identities(view.time, tracks, verdicts)
 
     def end_tracks(self, camera: str) -> None:
@@ -126,6 +144,49 @@ class Pipeline:
             if not view.is_repeating:
                 self._reporter.ended(track, UNKNOWN)
 
+    def catch_up(self, time: float, camera: str | None = None) -> None:
+        """Decide about newcomers who have not reached their next camera."""
+        if self._herd.is_due(time):
+            self.change(time, camera, lambda: self._herd.catch_up(time))
+
+    def finish(self) -> None:
+        """Decide about all newcomers, because no more frames will come."""
+        if self._herd.is_due(math.inf):
+            view = max(self._views.values(), key=lambda each: each.time)
+            self.change(
+                max(view.time, self._herd.last_seen),
+                view.tracker.camera,
+                lambda: self._herd.catch_up(math.inf),
+            )
+
+    def change(
+        self, time: float, camera: str | None, decide: Callable[[], Sequence[Change]]
+    ) -> Sequence[Change]:
+        """Record and send what the herd decides, apart from any sighting."""
+        with self._database:
+            self._reporter.record(time, camera, changes := decide())
+        self._send()
+        return changes
+
+    def _send(self) -> None:
+        with self._database:
+            self._reporter.send()
+        if (checks := self._herd.tags.agreement()) != self.tag_checks:
+            self.tag_checks = checks
+            self._reporter.announce()
+
+    def _read_tags(self, view: _View) -> None:
+        for time, tag in self._reads.due(view.tracker.camera, view.time):
+            tracks = [*view.gone, *view.ended, *view.tracker.tracks]
+            if torsos := {track.id: torso for track in tracks if (torso := track.place_at(time))}:
+                self._reads.were_used = True
+                with self._database:
+                    if track := view.reader.attribute(torsos, tracks[-1].aspect):
+                        self._reporter.record(
+                            view.time, view.tracker.camera, self._herd.read_tag(track, tag, time)
+                        )
+                self._send()
+
     def _conclude(self, view: _View, closing: bool = False) -> None:
         """Record each track that has ended, and each part of a long stay that is full."""
         resume_from = view.tracker.oldest_start(view.time)
@@ -137,22 +198,23 @@ class Pipeline:
                 verdicts = self._record(view, ended, long_stays)
                 if view.bookmark:
                     view.bookmark.save(resume_from, view.time, finished=closing)
-            with self._database:
-                self._reporter.send()
+            self._send()
             for track in ended:
                 self._reporter.ended(track, verdicts.get(track, UNKNOWN))
+                view.gone.append(replace(track, coat=Coat()))
+                view.gone[-1].path = track.path
         for track in long_stays:
             track.begin_next_part()
 
     def _record(self, view: _View, ended: list[Track], long_stays: list[Track]) -> dict[Track, Verdict]:
-        pending = {track: _visit(track, new_id()) for track in (*ended, *view.tracker.tracks)}
+        pending = {track: _passage(track, new_id()) for track in (*ended, *view.tracker.tracks)}
         verdicts = {}
         for track in (*ended, *long_stays):
             if view.bookmark and view.bookmark.has_counted(track.start):
                 continue
             final = track in ended
             changes = self._herd.conclude(pending.pop(track), list(pending.values()), final)
-            self._reporter.record(view.time, track, final, changes)
+            self._reporter.record(view.time, track.camera, changes, track, final)
             verdicts[track] = next(change.verdict for change in changes if isinstance(change, Sighted))
         return verdicts
 
@@ -161,6 +223,6 @@ def _crop(frame: Frame, tracker: Tracker, track: Track) -> Image | None:
     return take_crop(frame, track, tracker.neighbours(track, frame.time), tracker.sure_score)
 
 
-def _visit(track: Track, sighting: str = "") -> Visit:
+def _passage(track: Track, sighting: str = "") -> Passage:
     stay = Stay(sighting, track.id, track.camera, track.start, track.seen, track.arrived, track.footage)
-    return Visit(stay, track.coat, track.travelled >= WALKED)
+    return Passage(stay, track.coat, track.travelled >= WALKED)

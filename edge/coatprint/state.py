@@ -45,6 +45,28 @@ MIGRATIONS = (
         detector TEXT, embedder TEXT, calibration TEXT, rolled_back INTEGER NOT NULL DEFAULT 0
     );
     """,
+    """
+    ALTER TABLE sightings ADD COLUMN visit TEXT;
+    CREATE INDEX sightings_by_track ON sightings (track);
+    CREATE INDEX sightings_by_visit ON sightings (visit);
+    CREATE TABLE arrivals (
+        track TEXT PRIMARY KEY, camera TEXT NOT NULL, time REAL NOT NULL, returned INTEGER NOT NULL,
+        crowd REAL NOT NULL, source TEXT, chance REAL NOT NULL, delay REAL NOT NULL, shift INTEGER
+    );
+    CREATE TABLE reads (
+        track TEXT NOT NULL, tag TEXT NOT NULL, time REAL NOT NULL, outcome TEXT, UNIQUE (track, tag)
+    );
+    CREATE INDEX reads_by_tag ON reads (tag, time);
+    CREATE TABLE tags (tag TEXT PRIMARY KEY, cow TEXT NOT NULL UNIQUE REFERENCES cows);
+    CREATE TABLE clips (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, camera TEXT NOT NULL, kind TEXT NOT NULL, time REAL NOT NULL,
+        far REAL NOT NULL, near REAL NOT NULL, bytes INTEGER NOT NULL
+    );
+    CREATE TABLE frames (
+        clip INTEGER NOT NULL REFERENCES clips ON DELETE CASCADE, time REAL NOT NULL, jpeg BLOB NOT NULL
+    );
+    CREATE INDEX frames_by_clip ON frames (clip);
+    """,
 )
 
 

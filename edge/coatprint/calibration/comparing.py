@@ -9,7 +9,7 @@ from coatprint.arrays import Image
 from coatprint.calibration.stored import MIN_RETURNS, Sample, View
 from coatprint.frame import Still
 from coatprint.herd import matching
-from coatprint.herd.herd import NAME_AT
+from coatprint.herd.verdicts import NAME_AT
 from coatprint.inference.detector import Detector
 from coatprint.inference.manifest import Calibration
 from coatprint.progress import with_progress

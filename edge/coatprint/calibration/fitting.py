@@ -9,7 +9,7 @@ import scipy.optimize
 
 from coatprint.arrays import Floats
 from coatprint.herd import matching
-from coatprint.herd.herd import NAME_AT
+from coatprint.herd.verdicts import NAME_AT
 from coatprint.inference.manifest import Calibration
 from coatprint.progress import checkpoint
 

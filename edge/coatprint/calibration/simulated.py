@@ -85,7 +85,7 @@ def _trials(rng: Rng, tracks: Floats, strangers: Floats) -> list[Trial]:
     """Meet herds of several sizes, and as many strangers as the matcher expects."""
     trials: list[Trial] = []
     for size in HERD_SIZES:
-        visitors = size + round(matching.STRANGERS + matching.STRANGERS_PER_COW * size)
+        visitors = size + round(matching.outsiders(size))
         for start in range(0, len(tracks) - visitors + 1, visitors):
             cows = rng.permutation(tracks[start : start + visitors])  # Look-alikes are neighbours, and meet.
             filled = np.arange(LOOKS) < rng.integers(1, LOOKS + 1, (size, 1))

@@ -49,10 +49,10 @@ class View:
         gallery = Gallery(self.strangers.shape[1])
         for look, cow, vector in looks:
             gallery.add(cow, look, vector)
-        outsiders = matching.STRANGERS + matching.STRANGERS_PER_COW * len(gallery.cows)
+        outsiders = matching.outsiders(len(gallery.cows))
         for look, cow, vector in looks[-MAX_QUERIES:]:
             similarities, to_strangers = gallery.similarities(vector), self.strangers @ vector
-            row, hers, sure = gallery.row(cow), list(gallery.looks(cow)), {cow, *self.sample.met[cow]}
+            row, hers, sure = gallery.rows([cow])[0], list(gallery.looks(cow)), {cow, *self.sample.met[cow]}
             unsure = [index for index, other in enumerate(gallery.cows) if other not in sure]
             if (possible := len(gallery.cows) - len(unsure)) == 1:
                 continue
@@ -82,7 +82,7 @@ def calibrate(new: View, old: View | None) -> Calibration | None:
         shared = np.corrcoef(ease).min() if np.ptp(ease, axis=1).all() else 0
         fitted -= max(0, shared) * (old.fitted() - constants(old.calibration))
     alike = [each[-1] @ mean_vector(each[:-1]) for each in new.vectors.values() if len(each) > 1]
-    same_track = min(new.calibration.same_track, as_limit(float(np.quantile(alike, 0.01))))
+    same_track = min(new.calibration.same_track, as_limit(float(np.quantile(alike or [1], 0.01))))
     return with_constants(new.calibration, fitted).model_copy(update={"same_track": same_track})
 
 

@@ -67,6 +67,8 @@ def build_parser() -> Parser:
         "--start", metavar="TIME", type=time, help="when the recordings began, if they do not say"
     )
 
+    run.add_argument("--tags", metavar="FILE.csv", type=Path, help="ear tags read during the recordings")
+
     detect = commands.add_parser("detect", help="print the torsos in pictures")
     detect.add_argument("images", metavar="IMAGE", nargs="+")
 
@@ -98,6 +100,9 @@ def build_parser() -> Parser:
     listing = actions.add_parser("list", help="show the active models and the earlier ones")
     rollback = actions.add_parser("rollback", help="return to the models before the last install")
 
+    backup = commands.add_parser("backup", help="copy the state, also while the box runs")
+    backup.add_argument("--out", metavar="DIR", type=Path, required=True, help="a new folder")
+
     bench = commands.add_parser(
         "bench", help="time each stage, and count the cameras that this box can carry"
     )
@@ -108,7 +113,7 @@ def build_parser() -> Parser:
         help="of the simulated camera (default: 1080)",
     )  # fmt: skip
 
-    for command in (install, listing, rollback):
+    for command in (install, listing, rollback, backup):
         command.add_argument(
             "--config", metavar="CONFIG.toml", type=Path, help="the settings that `run` is given"
         )
@@ -122,7 +127,7 @@ def build_parser() -> Parser:
         command.add_argument(
             "--decoder", choices=get_args(Decoding), type=str.lower, help="what decodes video (default: auto)"
         )
-    for command in (run, events, detect, embed, install, listing, rollback, bench):
+    for command in (run, events, detect, embed, install, listing, rollback, backup, bench):
         command.add_argument(
             "--state",
             metavar="DIR",

@@ -3,15 +3,11 @@
 import argparse
 import json
 import logging
-from pathlib import Path
 
-from coatprint import control, state
+from coatprint import state
 from coatprint.config import Settings, load_settings
-from coatprint.inference.bundle import Bundle
-from coatprint.inference.devices import Devices
 from coatprint.inference.manifest import ROLES
-from coatprint.models import shelf
-from coatprint.models.changing import Request, prepare
+from coatprint.models import requests, shelf
 from coatprint.models.shelf import Install
 from coatprint.times import format_time
 
@@ -23,37 +19,9 @@ def main(options: argparse.Namespace) -> None:
     if options.action == "list":
         _list(settings, options.json)
     elif options.action == "install":
-        _install(settings, options.bundle, options.force)
+        print(requests.install(settings, options.bundle, options.force))
     else:
-        with state.reading(settings.state), shelf.changing(settings.state):  # A mistyped folder is not made.
-            _send(settings, Request())
-
-
-def _install(settings: Settings, folder: Path, force: bool) -> None:
-    bundle = Bundle.open(folder)
-    # Here first, so that a file which crashes its loader cannot take a running box with it.
-    for spec in bundle.manifest.specs.values():
-        Devices("cpu").load(bundle, spec)
-    if bundle.manifest.embedder:
-        bundle.strangers(bundle.manifest.embedder)
-    source = "".join(each if each.isprintable() else "?" for each in folder.resolve().name)
-    if not (settings.state / state.DATABASE).exists():
-        log.info(
-            "No box has run in %s yet. If yours keeps its state elsewhere, give --state or --config.",
-            settings.state,
-        )
-    with shelf.changing(settings.state):
-        _send(settings, Request(bundle=shelf.store(settings.state, bundle), source=source, force=force))
-
-
-def _send(settings: Settings, request: Request) -> None:
-    print(
-        control.ask(
-            settings.state,
-            request.model_dump_json().encode(),
-            lambda database: prepare(request, settings, database).commit(database),
-        )
-    )
+        print(requests.roll_back(settings))
 
 
 def _list(settings: Settings, as_json: bool) -> None:

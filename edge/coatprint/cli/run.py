@@ -17,7 +17,7 @@ def main(options: argparse.Namespace) -> None:
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
-    run_box(settings, options.start, stopping)
+    run_box(settings, options.start, stopping, options.tags)
 
 
 def _sources(cameras: Sequence[str]) -> dict[str, str]:

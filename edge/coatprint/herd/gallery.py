@@ -1,10 +1,13 @@
 """The vectors of each enrolled cow, held as one array so that a match is one product."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from coatprint.arrays import Floats
 
 MAX_LOOKS = 12
+STALE_SECONDS = 14 * 86_400
 NO_LOOK = -2.0  # The similarity of an empty place: below any cosine.
 
 
@@ -16,31 +19,51 @@ class Gallery:
         self._rows: dict[str, int] = {}
         self._vectors: Floats = np.zeros((16, MAX_LOOKS, dimensions), np.float32)
         self._looks: Floats = np.zeros((16, MAX_LOOKS), np.int64)  # 0 is an empty place.
+        self._owners: dict[int, tuple[str, float]] = {}  # Each look's cow and time.
 
-    def row(self, cow: str) -> int:
-        return self._rows[cow]
+    def __contains__(self, cow: str) -> bool:
+        return cow in self._rows
+
+    def rows(self, cows: Iterable[str]) -> list[int]:
+        return [self._rows[cow] for cow in cows if cow in self._rows]
+
+    def owner(self, look: int) -> str | None:
+        return self._owners[look][0] if look in self._owners else None
+
+    def first_look(self, cow: str) -> int | None:
+        """Return the look that her id was given for."""
+        looks = self._looks[self._rows[cow]] if cow in self._rows else []
+        return min((int(look) for look in looks if look), default=None)
+
+    def time(self, look: int) -> float:
+        return self._owners[look][1]
 
     def fullest(self) -> str:
         return self.cows[int(np.count_nonzero(self._looks, axis=1).argmax())]
 
-    def similarities(self, vector: Floats) -> Floats:
-        """Return [cows, MAX_LOOKS] cosines."""
+    def similarities(self, vector: Floats, without: Iterable[int] = ()) -> Floats:
+        """Return [cows, MAX_LOOKS] cosines, as if the looks `without` were not there."""
         count = len(self.cows)
         cosines = self._vectors[:count].reshape(-1, len(vector)) @ vector.astype(np.float32)
-        return np.where(self._looks[:count] > 0, cosines.reshape(count, MAX_LOOKS), NO_LOOK)
+        cosines = np.where(self._looks[:count] > 0, cosines.reshape(count, MAX_LOOKS), NO_LOOK)
+        for look in without:
+            if cow := self.owner(look):
+                cosines[self._rows[cow], self._looks[self._rows[cow]] == look] = NO_LOOK
+        return np.asarray(cosines)
 
     def similarity(self, cow: str, vector: Floats) -> float:
         return max(float(look @ vector) for look in self.looks(cow).values())
 
     def looks(self, cow: str) -> dict[int, Floats]:
-        row = self._rows[cow]
+        if (row := self._rows.get(cow)) is None:
+            return {}
         return {
             int(look): vector.copy()
             for look, vector in zip(self._looks[row], self._vectors[row], strict=True)
             if look
         }
 
-    def add(self, cow: str, look: int, vector: Floats) -> int | None:
+    def add(self, cow: str, look: int, vector: Floats, time: float = 0) -> int | None:
         """Add a look, and return the one that had to make room, if any."""
         if cow not in self._rows:
             if len(self.cows) == len(self._looks):
@@ -50,14 +73,24 @@ class Gallery:
             self._rows[cow] = len(self.cows)
             self.cows.append(cow)
         looks = self.looks(cow) | {look: vector}
-        dropped = most_redundant(looks) if len(looks) > MAX_LOOKS else None
-        self._set(cow, {each: values for each, values in looks.items() if each != dropped})
+        self._owners[look], dropped = (cow, time), None
+        if len(looks) > MAX_LOOKS:
+            # Coats change, so a rare view must not stay for ever.
+            oldest = min(sorted(looks)[1:], key=self.time)
+            dropped = oldest if time - self.time(oldest) > STALE_SECONDS else most_redundant(looks)
+            del looks[dropped], self._owners[dropped]
+        self._set(cow, looks)
         return dropped
 
-    def drop(self, cow: str, look: int) -> None:
-        self._set(cow, {each: values for each, values in self.looks(cow).items() if each != look})
+    def drop(self, look: int) -> None:
+        """A cow leaves the gallery with her last look."""
+        cow, _ = self._owners.pop(look)
+        if looks := {each: values for each, values in self.looks(cow).items() if each != look}:
+            self._set(cow, looks)
+        else:
+            self._remove(cow)
 
-    def remove(self, cow: str) -> None:
+    def _remove(self, cow: str) -> None:
         row, last = self._rows.pop(cow), self.cows.pop()
         if last != cow:
             self.cows[row], self._rows[last] = last, row

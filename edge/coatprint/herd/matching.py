@@ -34,23 +34,35 @@ def crowding(similarities: Floats) -> float:
     return float(np.sort(similarities)[-NEIGHBOURS:].mean())
 
 
+def outsiders(cows: int) -> float:
+    return STRANGERS + STRANGERS_PER_COW * cows
+
+
+def odds_of_looks(similarities: Floats, crowding: float, calibration: Calibration) -> Floats:
+    """The bar rises with crowding, so a common coat must match more closely than a rare one."""
+    bar = calibration.even_odds + calibration.crowding_weight * float(_stretched(crowding))
+    return np.asarray(np.exp(np.minimum(calibration.slope * (_stretched(similarities) - bar), 40)))
+
+
+def odds(comparison: Comparison, calibration: Calibration) -> Floats:
+    """Return how much more likely the coat is for each cow than for one stranger."""
+    filled = comparison.similarities > NO_LOOK
+    of_looks = odds_of_looks(comparison.similarities, comparison.crowding, calibration) * filled
+    return np.asarray(of_looks.sum(axis=1, dtype=float) / filled.sum(axis=1).clip(1) * comparison.possible)
+
+
 def probabilities(comparison: Comparison, calibration: Calibration) -> Floats:
     """Return the probability of each cow. What they leave of 1 is that of a stranger.
 
-    The bar rises with crowding, so a common coat must match more closely than a rare one. Cows
-    compete, so two look-alikes leave each other unsure, and a larger herd needs more evidence.
+    Cows compete, so two look-alikes leave each other unsure, and a larger herd needs more evidence.
     """
-    similarities = comparison.similarities
-    bar = calibration.even_odds + calibration.crowding_weight * float(_stretched(comparison.crowding))
-    filled = similarities > NO_LOOK
-    odds = np.exp(np.minimum(calibration.slope * (_stretched(similarities) - bar), 40)) * filled
-    odds_of_cows: Floats = odds.sum(axis=1, dtype=float) / filled.sum(axis=1) * comparison.possible
-    return odds_of_cows / float(odds_of_cows.sum() + STRANGERS + STRANGERS_PER_COW * len(similarities))
+    of_cows = odds(comparison, calibration)
+    return of_cows / float(of_cows.sum() + outsiders(len(of_cows)))
 
 
-def beats_rival(similarity: float, rival: float, calibration: Calibration) -> float:
-    """Return the chance that a match is the cow herself, if another cow has reached `rival`."""
-    return float(1 / (1 + np.exp(calibration.slope * (_stretched(rival) - _stretched(similarity)))))
+def rival_odds(similarity: float, rival: float, calibration: Calibration) -> float:
+    """Return the odds that a match is not the cow herself, if another cow has reached `rival`."""
+    return float(np.exp(calibration.slope * (_stretched(rival) - _stretched(similarity))))
 
 
 def _stretched(cosines: Floats | float) -> Floats:

@@ -4,22 +4,22 @@ Nothing here commits: a change joins the transaction that also records its event
 """
 
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 
-import cv2
 import numpy as np
 
 from coatprint.arrays import Floats, Image
+from coatprint.pictures import as_jpeg, from_jpeg
 
 PART_SECONDS = 600.0  # A long stay is recorded in parts of this length.
 _LONGEST_SIGHTING = 2 * PART_SECONDS
-_JPEG_QUALITY = 90
 _STAY = "s.id, track, camera, start, end, arrived, footage"
+_HERS = "cow IN (SELECT id FROM cows WHERE id = ?1 OR merged_into = ?1)"
 # The sightings that shared a picture with one of a cow's latest: ?1 is the cow, and ?2 how many of hers.
 _BESIDE = f"""
 FROM (
-    SELECT * FROM sightings WHERE cow IN (SELECT id FROM cows WHERE id = ?1 OR merged_into = ?1)
+    SELECT * FROM sightings WHERE {_HERS}
     ORDER BY end DESC LIMIT ?2
 ) s CROSS JOIN sightings other ON other.footage = s.footage AND other.track != s.track
 AND other.end BETWEEN s.arrived AND s.end + {_LONGEST_SIGHTING} AND other.start <= s.end
@@ -53,9 +53,17 @@ class Look:
     enrollable: bool
 
 
+@dataclass(frozen=True)
+class Record:
+    stay: Stay
+    visit: str
+    cow: str | None
+    look: Look | None
+
+
 class HerdStore:
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._sql = database.execute
+        self.database, self._sql = database, database.execute
         self.crop_bytes = int(self._sql("SELECT total(bytes) FROM looks").fetchone()[0])
 
     # Cows
@@ -63,10 +71,16 @@ class HerdStore:
     def add_cow(self, cow: str, time: float) -> None:
         self._sql("INSERT INTO cows (id, enrolled) VALUES (?, ?)", (cow, time))
 
+    def cows(self) -> list[str]:
+        return [cow for (cow,) in self._sql("SELECT id FROM cows WHERE merged_into IS NULL ORDER BY rowid")]
+
+    def id_now(self, cow: str) -> str:
+        return str(self._sql("SELECT coalesce(merged_into, id) FROM cows WHERE id = ?", (cow,)).fetchone()[0])
+
     def count_cows(self) -> int:
         return int(self._sql("SELECT count(*) FROM cows WHERE merged_into IS NULL").fetchone()[0])
 
-    def oldest_first(self, cows: tuple[str, str]) -> list[str]:
+    def oldest_first(self, cows: tuple[str, ...]) -> list[str]:
         return [cow for (cow,) in self._sql("SELECT id FROM cows WHERE id IN (?, ?) ORDER BY rowid", cows)]
 
     def merge(self, cow: str, into: str) -> None:
@@ -88,9 +102,13 @@ class HerdStore:
     # Sightings
 
     def add_sighting(self, stay: Stay, cow: str | None) -> None:
-        self._sql("INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*astuple(stay), cow))
+        self._sql("INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", (*astuple(stay), cow))
 
-    def name_sighting(self, sighting: str, cow: str) -> None:
+    def join(self, tracks: Iterable[str], visit: str) -> None:
+        for track in tracks:
+            self._sql("UPDATE sightings SET visit = ? WHERE track = ?", (visit, track))
+
+    def name_sighting(self, sighting: str, cow: str | None) -> None:
         self._sql("UPDATE sightings SET cow = ? WHERE id = ?", (cow, sighting))
 
     def companions(self, stay: Stay) -> set[str]:
@@ -102,18 +120,64 @@ class HerdStore:
         )
         return {cow for (cow,) in rows}
 
+    def tracks_near(self, cow: str, time: float, reach: float) -> dict[str, str]:
+        """Return her tracks that ended within `reach` seconds of a time, each with its camera."""
+        query = f"SELECT track, camera FROM sightings WHERE {_HERS} AND end BETWEEN ?2 - ?3 AND ?2 + ?3"
+        return dict(self._sql(query, (cow, time, reach)))
+
     def ever_met(self, cow: str) -> set[str]:
         """Return the cows that were lately in one picture with her, and so are surely others."""
         query = f"SELECT coalesce(merged_into, cows.id) {_BESIDE} JOIN cows ON cows.id = other.cow"
         return {other for (other,) in self._sql(query, (cow, _RECENT_SIGHTINGS))}
 
     def stays(self, cow: str) -> Iterator[Stay]:
-        rows = self._sql(
-            f"SELECT {_STAY} FROM sightings s "
-            "WHERE cow IN (SELECT id FROM cows WHERE id = ?1 OR merged_into = ?1)",
-            (cow,),
+        query = f"SELECT {_STAY} FROM sightings s WHERE {_HERS} ORDER BY end DESC LIMIT {_RECENT_SIGHTINGS}"
+        return (Stay(*row) for row in self._sql(query, (cow,)))
+
+    def latest(self, count: int) -> list[Record]:
+        """Return the sightings that were recorded last, oldest first."""
+        return self._records("1", "s.rowid", count)
+
+    def unnamed(self, count: int) -> list[Record]:
+        """Return the latest sightings that have a look and no name, oldest first."""
+        return self._records("cow ISNULL AND vector NOTNULL", "looks.id", count)
+
+    def with_crops(self, count: int) -> list[tuple[Record, int]]:
+        """Return the latest sightings that have crops, newest first, each with its look's id."""
+        return self._rows("looks.id NOTNULL", "looks.id DESC", count)
+
+    def first_and_latest(self, cow: str, count: int) -> dict[int, Record]:
+        """Return her sightings that have crops by their look's id, oldest first."""
+        first = self._rows("gallery_of = ?1", "looks.id", 1, cow)
+        latest = self._rows(f"{_HERS} AND looks.id NOTNULL", "end DESC", count, cow)
+        return {look: record for record, look in first + latest[::-1]}
+
+    def visit_of(self, track: str) -> list[Record]:
+        """Return the sightings of the visit that a track belongs to."""
+        return self._records(
+            "track = ?1 OR visit = (SELECT max(visit) FROM sightings WHERE track = ?1)", "s.rowid", 200, track
         )
-        return (Stay(*row) for row in rows)
+
+    def _records(self, where: str, order: str, count: int, *values: str) -> list[Record]:
+        return [record for record, _ in self._rows(where, f"{order} DESC", count, *values)][::-1]
+
+    def _rows(self, where: str, order: str, count: int, *values: str) -> list[tuple[Record, int]]:
+        """A record has a look only if that has a vector."""
+        rows = self._sql(
+            "SELECT coalesce(visit, track), coalesce(merged_into, cow), looks.id, vector, enrollable, "
+            f"{_STAY} FROM sightings s LEFT JOIN looks ON sighting = s.id LEFT JOIN cows ON cows.id = cow "
+            f"WHERE {where} ORDER BY {order} LIMIT {count}",
+            values,
+        )
+        return [
+            (
+                Record(
+                    stay := Stay(*rest), visit, cow, vector and Look(look, stay, _unpacked(vector), bool(fit))
+                ),
+                look,
+            )
+            for visit, cow, look, vector, fit, *rest in rows
+        ]
 
     def last_stays(self) -> dict[str, Stay]:
         rows = self._sql(
@@ -127,10 +191,7 @@ class HerdStore:
     # Looks
 
     def add_look(self, stay: Stay, vector: Floats, crops: Sequence[Image], enrollable: bool) -> Look:
-        jpegs = [
-            cv2.imencode(".jpg", crop, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
-            for crop in crops
-        ]
+        jpegs = [as_jpeg(crop) for crop in crops]
         size = sum(map(len, jpegs))
         values = (stay.id, enrollable, size, _packed(vector))
         look = self._sql(
@@ -145,21 +206,22 @@ class HerdStore:
     def set_gallery(self, look: int, cow: str | None) -> None:
         self._sql("UPDATE looks SET gallery_of = ? WHERE id = ?", (cow, look))
 
-    def gallery(self) -> Iterator[tuple[str, int, Floats]]:
-        rows = self._sql("SELECT gallery_of, id, vector FROM looks WHERE gallery_of IS NOT NULL ORDER BY id")
-        return ((cow, look, _unpacked(vector)) for cow, look, vector in rows)
-
-    def unnamed_looks(self, limit: int) -> list[Look]:
-        """Return the latest looks of sightings that have no name, oldest first."""
+    def gallery(self) -> Iterator[tuple[str, int, Floats, float]]:
+        """Yield each gallery look with its cow, its vector and its time."""
         rows = self._sql(
-            f"SELECT looks.id, vector, enrollable, {_STAY} FROM looks "
-            "CROSS JOIN sightings s ON s.id = sighting WHERE cow IS NULL AND vector IS NOT NULL "
-            "ORDER BY looks.id DESC LIMIT ?",
-            (limit,),
+            "SELECT gallery_of, looks.id, vector, end FROM looks CROSS JOIN sightings s ON s.id = sighting "
+            "WHERE gallery_of IS NOT NULL ORDER BY looks.id"
         )
-        return [Look(look, Stay(*stay), _unpacked(vector), bool(fit)) for look, vector, fit, *stay in rows][
-            ::-1
+        return ((cow, look, _unpacked(vector), time) for cow, look, vector, time in rows)
+
+    def has_look(self, look: int) -> bool:
+        return bool(self._sql("SELECT 1 FROM looks WHERE id = ?", (look,)).fetchone())
+
+    def look_of(self, sighting: str) -> int | None:
+        look: int | None = self._sql("SELECT max(id) FROM looks WHERE sighting = ?", (sighting,)).fetchone()[
+            0
         ]
+        return look
 
     def oldest_spare_look(self) -> int | None:
         look: int | None = self._sql("SELECT min(id) FROM looks WHERE gallery_of IS NULL").fetchone()[0]
@@ -180,13 +242,14 @@ class HerdStore:
 
     def crops(self, look: int) -> list[Image]:
         rows = self._sql("SELECT jpeg FROM crops WHERE look = ? ORDER BY rowid", (look,))
-        decoded = (cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR) for (jpeg,) in rows if jpeg)
-        return [crop for crop in decoded if crop is not None]  # A crop that has rotted costs only itself.
+        return [crop for (jpeg,) in rows if (crop := from_jpeg(jpeg)) is not None]
 
     def looks_in_use(self, unnamed: int) -> list[int]:
         """Return the looks that matching uses: the galleries', and so many of the latest without a name."""
         in_galleries = self._sql("SELECT id FROM looks WHERE gallery_of IS NOT NULL")
-        return [look for (look,) in in_galleries] + [look.id for look in self.unnamed_looks(unnamed)]
+        return [look for (look,) in in_galleries] + [
+            each.look.id for each in self.unnamed(unnamed) if each.look
+        ]
 
     def named_looks(self, cows: int, each: int) -> dict[int, str]:
         """Return the latest looks of the cows who were seen last, oldest first, with whose they are."""

@@ -6,9 +6,18 @@ from typing import Literal
 from coatprint.herd.store import Stay
 from coatprint.tracking.coat import Coat
 
+# The probability that each step needs. The harder a mistake is to take back, the higher.
+ENROL_AT = 0.5  # That she is a stranger. A second id for one cow is no wrong name, and merges later.
+NAME_AT = 0.95
+LEARN_AT = 0.98
+JOIN_AT = 0.98
+MERGE_AT = 0.99
+RETRACT_BELOW = 0.2
+MAX_CONFIDENCE = 0.9999
+
 
 @dataclass(frozen=True)
-class Visit:
+class Passage:
     """What a track has shown so far."""
 
     stay: Stay
@@ -21,14 +30,18 @@ class Verdict:
     status: Literal["known", "new", "unknown"]
     cow: str | None
     confidence: float
+    tag: str | None = None
 
 
 UNKNOWN = Verdict("unknown", None, 0.0)
 
 
 @dataclass(frozen=True)
-class Enrolled:
+class Described:
+    """A cow's whole state, when she is enrolled, gains or loses a tag, or survives a merge."""
+
     cow: str
+    tag: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,7 +59,8 @@ class Merged:
 @dataclass(frozen=True)
 class Corrected:
     stay: Stay
-    cow: str
+    cow: str | None
+    tag: str | None = None
 
 
-Change = Enrolled | Sighted | Merged | Corrected
+Change = Described | Sighted | Merged | Corrected

@@ -60,6 +60,24 @@ class ModelSpec(Input):
     provenance: dict[str, JsonValue]
 
     @property
+    def is_adapted(self) -> bool:
+        """Tell whether `coatprint-train adapt` made it, from one farm's own crops or frames."""
+        return self._made().get("method") == "adapted"
+
+    @property
+    def is_starter(self) -> bool:
+        made = self._made()
+        return (
+            made.get("data") == "simulator"
+            and made.get("recipe") != "teacher"
+            and not made.get("data_digest")
+        )
+
+    def _made(self) -> dict[str, JsonValue]:
+        settings = self.provenance.get("settings")
+        return settings if isinstance(settings, dict) else {}
+
+    @property
     def files(self) -> list[BundledFile]:
         return [value for _, value in self if isinstance(value, BundledFile)]
 

@@ -105,6 +105,7 @@ class Status(Event):
     release: str
     device: str
     decoder: str
+    tag_checks: dict[str, int] = Field(default_factory=dict)
 
     @property
     def topic(self) -> str:

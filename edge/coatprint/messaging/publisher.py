@@ -1,12 +1,14 @@
 """The thread that keeps a broker connected and supplied from the outbox."""
 
+import functools
 import logging
+import math
 import queue
 import sqlite3
 import ssl
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -38,6 +40,9 @@ MAX_INPUT_BYTES = 1024
 _NOT_YET_VALID = 9  # OpenSSL's code. Every certificate is, until a box without a battery learns the time.
 _SAVE_SECONDS = 1.0
 _LOGIN_REFUSED = ("Bad user name or password", "Not authorized")
+_COMPLAINT_SECONDS = 60.0
+
+Input = Callable[[bytes], None]  # It raises ValueError with what is wrong.
 
 
 class _Failure(Exception):
@@ -49,10 +54,17 @@ class _Misconfigured(_Failure):
 
 
 class Publisher:
-    def __init__(self, broker: Broker, folder: Path, box: str, status: Callable[[bool], Status]) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        folder: Path,
+        box: str,
+        status: Callable[[bool], Status],
+        inputs: Mapping[str, Input],
+    ) -> None:
         """Try the broker once, then keep trying in the background. A wrong login stops the start.
 
-        `status` makes the box's status, online or offline.
+        `status` makes the box's status, online or offline. `inputs` take the messages of these topics.
         """
         self._address, self._tls = broker.sign(broker.url), tls_context(broker)
         self._folder, self._box, self._status = folder, box, status
@@ -65,7 +77,8 @@ class Publisher:
         self._retained: dict[str, str] = {}
         self._unsent_state: dict[str, str] = {}
         self._failure: _Failure | None = None
-        self._ignored_input = False
+        self._inputs = inputs
+        self._ignored: dict[str, float] = {}  # When each input topic was last complained about.
         self._tried, self._stopping = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._keep_connected, name="mqtt", daemon=True)
         self._thread.start()
@@ -186,7 +199,11 @@ class Publisher:
                     outbox.mark_delivered("broker", delivery.acknowledged)
 
         try:
-            client.subscribe(self._topic("input/replay"), qos=1)
+            inputs: dict[str, Input] = {
+                **self._inputs,
+                "input/replay": functools.partial(_replay, delivery, outbox.stream),
+            }
+            client.subscribe([(self._topic(topic), 1) for topic in inputs])
             online = self._status(True)
             with self._lock:
                 self._unsent_state = {online.topic: online.payload()} | self._retained
@@ -201,7 +218,7 @@ class Publisher:
                 self._waiting_since = delivery.waiting_since
                 if self._stopping.is_set() and delivery.idle and not self._unsent_state:
                     break
-                self._take_news(delivery, outbox.stream)
+                self._take_news(delivery, inputs)
                 if time.monotonic() - saved >= _SAVE_SECONDS or delivery.idle or self._stopping.is_set():
                     save()
                     saved = time.monotonic()
@@ -213,7 +230,7 @@ class Publisher:
             client.loop_stop()
             save()
 
-    def _take_news(self, delivery: Delivery, stream: str) -> None:
+    def _take_news(self, delivery: Delivery, inputs: Mapping[str, Input]) -> None:
         with suppress(queue.Empty):
             for timeout in (1.0, *[0.0] * 500):  # Wait for one item, then take those behind it.
                 match self._news.get(timeout=timeout):
@@ -222,16 +239,26 @@ class Publisher:
                     case Answered(message_id, refusal):
                         delivery.answered(message_id, refusal)
                     case mqtt.MQTTMessage() as message if not message.retain:
-                        self._replay(bytes(message.payload), delivery, stream)
+                        self._take_input(
+                            message.topic.removeprefix(self._topic("")), bytes(message.payload), inputs
+                        )
 
-    def _replay(self, payload: bytes, delivery: Delivery, stream: str) -> None:
-        request = None
-        if len(payload) <= MAX_INPUT_BYTES:
-            with suppress(pydantic.ValidationError):
-                request = ReplayRequest.model_validate_json(payload)
-        if request:
-            # A `seq` from another stream says nothing about this one.
-            delivery.ask_replay(request.after if request.stream in (None, stream) else 0)
-        elif not self._ignored_input:
-            log.warning('Ignored a message on input/replay. Send {"after": SEQ}.')
-        self._ignored_input = request is None
+    def _take_input(self, topic: str, payload: bytes, inputs: Mapping[str, Input]) -> None:
+        try:
+            if len(payload) > MAX_INPUT_BYTES:
+                raise ValueError("It is over 1 kB.")
+            if topic in inputs:
+                inputs[topic](payload)
+        except ValueError as error:
+            if time.monotonic() - self._ignored.get(topic, -math.inf) > _COMPLAINT_SECONDS:
+                log.warning("Ignored a message on %s. %s", topic, error)
+                self._ignored[topic] = time.monotonic()
+
+
+def _replay(delivery: Delivery, stream: str, payload: bytes) -> None:
+    try:
+        request = ReplayRequest.model_validate_json(payload)
+    except pydantic.ValidationError:
+        raise ValueError('Send {"after": SEQ}.') from None
+    # A `seq` from another stream says nothing about this one.
+    delivery.ask_replay(request.after if request.stream in (None, stream) else 0)

@@ -3,13 +3,13 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-from coatprint.herd.store import Stay
-from coatprint.herd.verdicts import Change, Corrected, Enrolled, Merged, Sighted, Verdict
+from coatprint.herd.store import HerdStore, Stay
+from coatprint.herd.verdicts import Change, Corrected, Described, Merged, Sighted, Verdict
 from coatprint.messaging import events
 from coatprint.messaging.outbox import Outbox
 from coatprint.messaging.publisher import Publisher
@@ -33,12 +33,17 @@ class Reporter:
         publisher: Publisher | None,
         file: TextIO | None,
         guessed_clocks: Collection[str] = (),
+        is_run: bool = True,
     ) -> None:
-        """`guessed_clocks` are the cameras whose recordings do not say when they were made."""
+        """`guessed_clocks` are the cameras whose recordings do not say when they were made.
+
+        What is recorded outside a run is kept for the next run's events file.
+        """
         self.sightings: Counter[str] = Counter()  # by status
         self._box, self._outbox, self._publisher, self._file = box, outbox, publisher, file
-        self._guessed_clocks = guessed_clocks
+        self._guessed_clocks, self._is_run = guessed_clocks, is_run
         self._told: dict[str, _Told] = {}
+        self._store: HerdStore | None = None
         self._last_seen: dict[str, Stay] = {}
         self._changed_cows: set[str] = set()
         self._written = outbox.delivered("file") if file else outbox.last_seq()
@@ -65,32 +70,43 @@ class Reporter:
         self._told.pop(track.id, None)
         self._identity(track, verdict, ended=True)
 
-    def record(self, time: float, track: Track, final: bool, changes: Sequence[Change]) -> None:
-        """Put what a track's sighting changed into the outbox, in the caller's transaction."""
-        common = self._envelope(time, track.camera)
+    def record(
+        self,
+        time: float,
+        camera: str | None,
+        changes: Sequence[Change],
+        track: Track | None = None,
+        final: bool = True,
+    ) -> None:
+        """Put changes into the outbox, in the caller's transaction. A sighting needs its `track`."""
+        common = self._envelope(time, camera)
         for change in changes:
             event: events.Recorded
             match change:
-                case Enrolled(cow):
-                    event = events.Cow(**common, cow=cow)
+                case Described(cow, tag):
+                    event = events.Cow(**common, cow=cow, tag=tag)
                 case Sighted(stay, verdict):
+                    assert track
                     event = self._sighting(stay, verdict, track, final)
                     self.sightings[verdict.status] += 1
                     self._saw(verdict.cow, stay)
-                case Corrected(stay, cow):
-                    event = events.Correction(**common, sighting=stay.id, track=stay.track, cow=cow)
+                case Corrected(stay, cow, tag):
+                    event = events.Correction(**common, sighting=stay.id, track=stay.track, cow=cow, tag=tag)
+                    self._unsee(stay)
                     self._saw(cow, stay)
                 case Merged(cow, into):
-                    self._outbox.append(events.Merge(**common, cow=cow, into=into))
-                    event = events.Cow(**common, cow=into)
-                    self._saw(into, self._last_seen.pop(cow))
+                    event = events.Merge(**common, cow=cow, into=into)
+                    if last := self._last_seen.pop(cow, None):
+                        self._saw(into, last)
                     self._changed_cows.add(cow)
             self._outbox.append(event)
-        self._outbox.mark_delivered("file", self._written if self._file else self._outbox.last_seq())
+        if self._is_run:
+            self._outbox.mark_delivered("file", self._written if self._file else self._outbox.last_seq())
 
-    def restore(self, last_stays: dict[str, Stay], aliases: Iterable[str]) -> None:
-        self._last_seen = last_stays
-        self._changed_cows = {*last_stays, *aliases}
+    def restore(self, store: HerdStore) -> None:
+        """Publish where each cow was last seen, and from now on keep that right when a name is taken back."""
+        self._store, self._last_seen = store, store.last_stays()
+        self._changed_cows = {*self._last_seen, *store.aliases()}
 
     def send(self) -> None:
         """Pass on what has been committed. Call it outside a transaction, and commit after it."""
@@ -106,6 +122,11 @@ class Reporter:
                 self._publisher.retain(events.last_seen_topic(cow), self._last_seen_payload(cow))
             self._publisher.wake()
         self._changed_cows.clear()
+
+    def announce(self) -> None:
+        """Say that the box's status has changed."""
+        if self._publisher:
+            self._publisher.announce()
 
     def camera_status(self, time: float, camera: str, state: str, detail: str = "") -> None:
         if self._publisher:
@@ -129,6 +150,7 @@ class Reporter:
             camera=track.camera,
             track=track.id,
             cow=verdict.cow,
+            tag=verdict.tag,
             confidence=verdict.confidence,
             torso=track.torso.published(track.aspect),
             ended=ended,
@@ -150,6 +172,7 @@ class Reporter:
             final=final,
             status=verdict.status,
             cow=verdict.cow,
+            tag=verdict.tag,
             confidence=verdict.confidence,
             path=[
                 [round(time - stay.start, 3), *torso.published(track.aspect)]
@@ -161,6 +184,13 @@ class Reporter:
         if cow and stay.end >= self._last_seen.get(cow, stay).end:
             self._last_seen[cow] = stay
             self._changed_cows.add(cow)
+
+    def _unsee(self, stay: Stay) -> None:
+        for cow in [cow for cow, last in self._last_seen.items() if last.id == stay.id]:
+            del self._last_seen[cow]
+            self._changed_cows.add(cow)
+            if self._store and (before := next(self._store.stays(cow), None)):
+                self._last_seen[cow] = before
 
     def _last_seen_payload(self, cow: str) -> str:
         if (stay := self._last_seen.get(cow)) is None:

@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,8 @@ from pydantic import Field
 
 from coatprint.config import Settings
 from coatprint.errors import CoatprintError
+from coatprint.herd import verdicts
+from coatprint.herd.audit import Findings, audit, looks_to_audit
 from coatprint.herd.store import HerdStore
 from coatprint.inference.bundle import Bundle
 from coatprint.inference.manifest import ROLES
@@ -23,11 +26,12 @@ log = logging.getLogger(__name__)
 
 
 class Request(Strict):
-    """With no bundle, a rollback."""
+    """With no bundle and no audit, a rollback."""
 
     bundle: Annotated[str, Field(pattern=r"^bundle-[0-9a-f]+$")] | None = None
     source: str = Field(default="", max_length=255)
     force: bool = False
+    audit: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,20 +40,42 @@ class Change:
     models: Models
     recomputation: Recomputation
     folder: Path
+    findings: Findings | None = None
+    only_audits: bool = False
 
     def commit(self, database: sqlite3.Connection) -> str:
         """Switch, and say to what. Only the state's writer may call this."""
         with database:
             self.recomputation.commit(database)
             shelf.record(database, self.install)
+        if self.only_audits:
+            return ""
         cows = HerdStore(database).count_cows()
         herd = f"Its {cows} cows have kept their ids." if cows else "It has no cows yet."
         return f"{self.install.source} is active in {self.folder}, on {self.models.device}. {herd}"
 
 
+def told(outcome: str, changes: Sequence[verdicts.Change]) -> str:
+    """Add what an audit has changed."""
+    merged, corrected = (
+        sum(isinstance(each, kind) for each in changes) for kind in (verdicts.Merged, verdicts.Corrected)
+    )
+    return f"{outcome} Checking the herd merged {merged} ids and corrected {corrected} sightings.".strip()
+
+
 def prepare(request: Request, settings: Settings, database: sqlite3.Connection) -> Change:
-    change = (_installing if request.bundle else _rolling_back)(request, settings, database)
-    change.recomputation.catch_up(database)
+    if request.audit:
+        active = shelf.standing(database)[0]
+        change = replace(_to(active, settings, active), only_audits=True)
+    else:
+        change = (_installing if request.bundle else _rolling_back)(request, settings, database)
+    embedder, recomputation = change.models.embedder, change.recomputation
+    if request.audit or (request.bundle and embedder.spec.is_adapted and recomputation.is_needed(database)):
+        looks = looks_to_audit(HerdStore(database))
+        vectors = recomputation.means_of(database, [look for hers in looks.values() for look in hers])
+        findings = audit(database, looks, vectors, change.models.calibration, embedder.strangers)
+        change = replace(change, findings=findings)
+    recomputation.catch_up(database)
     return change
 
 

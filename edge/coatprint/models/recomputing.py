@@ -8,7 +8,7 @@ import numpy as np
 
 from coatprint import state
 from coatprint.arrays import Floats
-from coatprint.herd.herd import UNNAMED_LOOKS
+from coatprint.herd.settling import UNNAMED_LOOKS
 from coatprint.herd.store import HerdStore
 from coatprint.inference.embedder import Embedder
 from coatprint.progress import with_progress
@@ -42,22 +42,26 @@ class Recomputation:
         self._vectors |= {look: mean_vector(each) for look, each in vectors.items()}
         return vectors
 
+    def means_of(self, database: sqlite3.Connection, looks: Collection[int]) -> dict[int, Floats]:
+        """Return the vectors of these looks and of all that matching uses. `commit` keeps them all."""
+        self._embed_missing(database)
+        self.vectors_of(database, [look for look in looks if look not in self._vectors])
+        return self._vectors
+
     def catch_up(self, database: sqlite3.Connection) -> None:
         """Do nearly all the work of `commit`, without writing."""
         for _ in range(_CATCH_UP_ROUNDS if self.is_needed(database) else 0):
-            if not self._embed_missing(database)[1]:
+            if not self._embed_missing(database):
                 return
 
     def commit(self, database: sqlite3.Connection) -> None:
         """Replace every vector, in the caller's transaction."""
         if self.is_needed(database):
-            looks, _ = self._embed_missing(database)
-            HerdStore(database).replace_vectors(
-                {look: self._vectors[look] for look in looks if look in self._vectors}
-            )
+            self._embed_missing(database)
+            HerdStore(database).replace_vectors(self._vectors)
             state.write_fact(database, _FACT, self._embedder.identity)
 
-    def _embed_missing(self, database: sqlite3.Connection) -> tuple[list[int], int]:
-        """Return the looks that matching uses, and how many of them were new."""
+    def _embed_missing(self, database: sqlite3.Connection) -> int:
+        """Embed the looks that matching uses, and return how many of them were new."""
         looks = HerdStore(database).looks_in_use(UNNAMED_LOOKS)
-        return looks, len(self.vectors_of(database, [look for look in looks if look not in self._vectors]))
+        return len(self.vectors_of(database, [look for look in looks if look not in self._vectors]))

@@ -3,7 +3,7 @@
 import logging
 import queue
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 
 import pydantic
@@ -11,8 +11,8 @@ import pydantic
 from coatprint import state
 from coatprint.config import Settings
 from coatprint.errors import CoatprintError
-from coatprint.models.changing import Change, Request, prepare
-from coatprint.models.loading import Models
+from coatprint.herd import verdicts
+from coatprint.models.changing import Change, Request, prepare, told
 from coatprint.progress import checkpoint
 
 log = logging.getLogger(__name__)
@@ -20,8 +20,12 @@ log = logging.getLogger(__name__)
 
 class Switchboard:
     def __init__(
-        self, settings: Settings, database: sqlite3.Connection, use: Callable[[Models], None]
+        self,
+        settings: Settings,
+        database: sqlite3.Connection,
+        use: Callable[[Change], Sequence[verdicts.Change]],
     ) -> None:
+        """`use` takes up the new models, and returns what their audit has changed in the herd."""
         self._settings, self._database, self._use = settings, database, use
         self._ready: queue.SimpleQueue[tuple[Change, Future[str]]] = queue.SimpleQueue()
 
@@ -59,6 +63,9 @@ class Switchboard:
         except BaseException as error:
             switched.set_exception(error)
             raise
-        switched.set_result(outcome)
-        self._use(change.models)
+        try:
+            changes = self._use(change)
+            outcome = told(outcome, changes) if change.findings else outcome
+        finally:
+            switched.set_result(outcome)
         log.info("%s", outcome)

@@ -44,7 +44,9 @@ class Vetting:
             calibration = calibration_for(active, self._settings, self._active)
             old = self._view(active, Recomputation(active), calibration)
             self._compare("embedder picks the right cow for", *map(comparing.ranked_first, (old, new)))
-        if (fitted := stored.calibrate(new, old)) is None:
+        if embedder.spec.is_adapted:  # It learned from these very crops, and was calibrated on others.
+            fitted = None
+        elif (fitted := stored.calibrate(new, old)) is None:
             log.info("Too few cows have come back to calibrate on, so the bundle's own thresholds stand.")
         else:
             log.info("Calibrated on %d stored sightings.", len(new.vectors))

@@ -1,0 +1,252 @@
+"""Holds each camera's latest tracks, and works out which of them an arrival continues."""
+
+import functools
+import itertools
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from coatprint.arrays import Floats
+from coatprint.herd.routes import HORIZON, Arrival, Routes
+from coatprint.herd.visits import Step, Visit
+
+QUEUE = 128  # Tracks of each camera.
+CANDIDATES = 8  # Those are weighed in full, and
+KEPT = 4  # so many stay in the running,
+NEGLIGIBLE = 0.01  # unless their odds are below this.
+RIVALS = 6
+ABREAST = 1.0  # Seconds. Which of two such cows came first says nothing.
+
+
+class _Queue:
+    """One camera's tracks, in the order of their arrival."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.arrivals = 0
+        self._vectors: tuple[Floats, Floats] | None = None
+
+    def changed(self) -> None:
+        self._vectors = None
+
+    def similarities(self, vector: Floats) -> Floats:
+        """Return a cosine for each track, and NaN for those that show no coat."""
+        if self._vectors is None:
+            seen = np.array([each.vector is not None for each in self.steps], bool)
+            rows = [each.vector for each in self.steps if each.vector is not None]
+            self._vectors = seen, np.array(rows).reshape(-1, len(vector))
+        similarities = np.full(len(self.steps), np.nan)
+        similarities[self._vectors[0]] = self._vectors[1] @ vector
+        return similarities
+
+
+class HandOff:
+    def __init__(self, routes: Routes) -> None:
+        self.routes = routes
+        self.steps: dict[str, Step] = {}  # By track.
+        self._queues: dict[str, _Queue] = defaultdict(_Queue)
+
+    def add(self, step: Step) -> None:
+        queue = self._queues[step.stay.camera]
+        step.number, self.steps[step.stay.track] = queue.arrivals, step
+        queue.arrivals += 1
+        queue.steps.append(step)
+        queue.changed()
+        if len(queue.steps) > QUEUE and (oldest := next((each for each in queue.steps if each.ended), None)):
+            self._drop(oldest)
+
+    def changed(self, step: Step) -> None:
+        self._queues[step.stay.camera].changed()
+
+    def expire(self, time: float) -> None:
+        for queue in self._queues.values():
+            if queue.steps and abs(time - queue.steps[0].stay.arrived) > HORIZON:
+                for step in [each for each in queue.steps if abs(time - each.stay.end) > HORIZON]:
+                    self._drop(step)
+
+    def _drop(self, step: Step) -> None:
+        queue = self._queues[step.stay.camera]
+        queue.steps.remove(step)
+        queue.changed()
+        del self.steps[step.stay.track]
+        step.follows = None  # A chain of these would keep all tracks in memory.
+        self._release(step)
+        if step is step.visit.steps[0]:
+            self.propose(step.visit, {})
+
+    def at(self, camera: str) -> list[Step]:
+        return self._queues[camera].steps
+
+    def claims_beside(self, step: Step) -> set[str]:
+        """Return the cows that the open tracks in her picture pass for."""
+        return {each.claim for each in self.at(step.stay.camera) if each.claim and each.stay.meets(step.stay)}
+
+    def candidates(
+        self, visit: Visit, by_chance: float, pair_odds: Callable[[Floats], Floats], named: list[Step]
+    ) -> dict[Step, float]:
+        """Return the tracks that a visit may continue, each with its odds by timing and order alone.
+
+        Off any route they are `by_chance`. Coats choose the candidates, and so do the `named`.
+        """
+        head = visit.steps[0]
+        if head.stay.track not in self.steps:
+            return {}
+        camera, routes, promising = head.stay.camera, self.routes.into(head.stay.camera), []
+        priors: dict[Step, float] = dict.fromkeys(named, 0.0)
+        for source, queue in self._queues.items():
+            if not queue.steps:
+                continue
+            odds = np.zeros(len(queue.steps))
+            if route := routes.get(source):
+                delays = np.array([_delay(each, head) for each in queue.steps])
+                expected = self._expected_number(head, source)
+                numbers = np.array([each.number for each in queue.steps])
+                odds = route.odds(delays, None if expected is None else expected - numbers)
+                priors |= {
+                    each: float(odds[queue.steps.index(each)]) for each in named if each in queue.steps
+                }
+            alike = np.ones(len(odds)) if head.vector is None else pair_odds(queue.similarities(head.vector))
+            promise = odds + (odds + by_chance) * np.nan_to_num(alike)
+            for index in np.flatnonzero(promise > NEGLIGIBLE):
+                if _may_precede(step := queue.steps[index], visit):
+                    promising.append((promise[index], step, float(odds[index])))
+        priors = {step: odds for step, odds in priors.items() if _may_precede(step, visit)}
+        priors |= {step: odds for _, step, odds in sorted(promising, key=lambda each: -each[0])[:CANDIDATES]}
+        returns = self.routes.returns(camera)
+        return {
+            step: odds + by_chance * (returns if camera in step.visit.cameras else 1)
+            for step, odds in priors.items()
+        }
+
+    def _expected_number(self, head: Step, source: str) -> int | None:
+        """Return her place at the source, had she kept her place behind the last few who came from there."""
+        offsets = [
+            each.number - each.follows.number
+            for each in self.at(head.stay.camera)
+            if each.number < head.number and each.follows and each.follows.stay.camera == source
+        ]
+        if not offsets:
+            return None
+        expected = head.number - statistics.median_low(offsets[-3:])
+        has_no_order = _is_abreast(self.at(head.stay.camera), head.number) or _is_abreast(
+            self.at(source), expected
+        )
+        return None if has_no_order else expected
+
+    def propose(self, visit: Visit, odds: dict[Step, float]) -> None:
+        """Set the odds of a visit's links, and work out their probabilities beside those of its rivals."""
+        for step in visit.odds:
+            step.suitors.discard(visit)
+        kept = sorted(odds, key=odds.__getitem__, reverse=True)[:KEPT]
+        visit.odds = {step: odds[step] for step in kept if odds[step] > NEGLIGIBLE}
+        for step in visit.odds:
+            step.suitors.add(visit)
+        visit.links = _shares(visit.odds, [rival.odds for rival in _rivals(visit)])
+        visit.steps[0].follows = next((step for step, chance in visit.links.items() if chance > 0.5), None)
+
+    def upset_by(self, visit: Visit) -> list[Visit]:
+        """Return the open visits whose links have changed, now that this one wants what it does."""
+        upset = []
+        for rival in {other for step in visit.odds for other in step.suitors if not other.parts} - {visit}:
+            before = rival.links
+            self.propose(rival, rival.odds)
+            upset += [rival] * any(abs(before[step] - rival.links[step]) > NEGLIGIBLE for step in before)
+        return upset
+
+    def learn(self, visit: Visit, returned: bool, population: float) -> None:
+        """Count a visit's first track towards the routes."""
+        head = visit.steps[0]
+        before = sum(each.stay.end < head.stay.arrived for each in self.at(head.stay.camera))
+        arrival = Arrival(head.stay.arrived, returned, round(min(1, before / population), 2))
+        if source := max(visit.links, key=visit.links.__getitem__, default=None):
+            expected = self._expected_number(head, source.stay.camera)
+            chance = sum(each for step, each in visit.links.items() if step.stay.camera == source.stay.camera)
+            arrival = arrival._replace(
+                source=source.stay.camera,
+                # Sharpened, or the doubts of a young route would be its own reason for doubt.
+                chance=round(chance**2 / (chance**2 + (1 - chance) ** 2), 2),
+                delay=_delay(source, head),
+                shift=None if expected is None else expected - source.number,
+            )
+        self.routes.note(head.stay.camera, head.stay.track, arrival)
+
+    def join(self, visit: Visit, source: Step) -> Visit:
+        """Make a visit the continuation of the one that ends in `source`, and return the whole."""
+        whole, chance = source.visit, visit.links[source]
+        self.propose(visit, {})
+        self._release(source)
+        visit.steps[0].follows = source
+        whole.steps += visit.steps
+        whole.sureness *= visit.sureness * chance
+        for step in visit.steps:
+            step.visit = whole
+        return whole
+
+    def _release(self, step: Step) -> None:
+        for suitor in list(step.suitors):
+            self.propose(suitor, {each: odds for each, odds in suitor.odds.items() if each is not step})
+
+
+def _is_abreast(queue: list[Step], number: int) -> bool:
+    times = [step.stay.arrived for step in queue if abs(step.number - number) <= 1]
+    return any(abs(later - earlier) < ABREAST for earlier, later in itertools.pairwise(times))
+
+
+def _delay(source: Step, arrival: Step) -> float:
+    gone = arrival.stay.arrived - source.stay.end
+    if gone > 0:
+        return gone
+    return (
+        source.stay.arrived - arrival.stay.arrived if source.stay.arrived <= arrival.stay.arrived else np.inf
+    )
+
+
+def _may_precede(step: Step, visit: Visit) -> bool:
+    earlier, later = step.stay, visit.steps[0].stay
+    if earlier.camera == later.camera and earlier.end >= later.arrived:
+        return False
+    is_before = (earlier.arrived, earlier.camera) < (later.arrived, later.camera)
+    return (
+        is_before and later.arrived - earlier.end <= HORIZON and step.is_last and not step.visit.meets(visit)
+    )
+
+
+def _shares(wishes: dict[Step, float], rivals: list[dict[Step, float]]) -> dict[Step, float]:
+    """Return the probability of each wish, given that no track has two heirs.
+
+    Every way of sharing is added up. Passing messages would be quicker, but overrates the better of two
+    near-equal ways, which is just the case of two look-alikes nose to tail.
+    """
+    contested = [frozenset().union(*rivals[index:]) for index in range(len(rivals) + 1)]
+
+    @functools.cache
+    def ways(index: int, taken: frozenset[Step]) -> float:
+        if index == len(rivals):
+            return 1.0
+        later = contested[index + 1]
+        return ways(index + 1, taken & later) + sum(
+            odds * ways(index + 1, (taken | {step}) & later)
+            for step, odds in rivals[index].items()
+            if step not in taken
+        )
+
+    weights = {step: odds * ways(0, frozenset([step])) for step, odds in wishes.items()}
+    total = ways(0, frozenset()) + sum(weights.values())
+    return {step: weight / total for step, weight in weights.items()}
+
+
+def _rivals(visit: Visit) -> list[Visit]:
+    """Return the visits that want the same tracks, then those that want theirs, the keenest first."""
+
+    def of(each: Visit) -> Iterator[Visit]:
+        wishes = [(other.odds[step], other.id, other) for step in each.odds for other in step.suitors]
+        return (other for *_, other in sorted(wishes, key=lambda wish: wish[:2], reverse=True))
+
+    found = [visit]
+    for each in found:
+        found += [other for other in dict.fromkeys(of(each)) if other not in found]
+        if len(found) > RIVALS:
+            break
+    return found[1 : RIVALS + 1]

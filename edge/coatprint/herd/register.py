@@ -1,0 +1,133 @@
+"""Carries out the herd's decisions, so that the store, the gallery and the list of changes agree."""
+
+import base64
+import logging
+import secrets
+from collections.abc import Iterable, Sequence
+
+from coatprint.arrays import Floats
+from coatprint.herd.gallery import Gallery, most_redundant
+from coatprint.herd.store import HerdStore, Look, Record, Stay
+from coatprint.herd.tags import Tags
+from coatprint.herd.verdicts import Change, Corrected, Described, Merged, Sighted
+
+log = logging.getLogger(__name__)
+
+
+class Register:
+    def __init__(self, store: HerdStore, tags: Tags, dimensions: int, crop_budget: float) -> None:
+        """The budget is in bytes."""
+        self._store, self._tags, self._budget = store, tags, crop_budget
+        self.gallery = Gallery(dimensions)
+        for cow, look, vector, time in store.gallery():
+            self.gallery.add(cow, look, vector, time)
+        self.changes: list[Described | Merged] = []
+        self._renamed: dict[str, tuple[Stay, str | None]] = {}
+        self.enrolled: set[str] = set()  # Since the last report.
+        self._aliases: dict[str, str] = {}
+        self._moved: dict[str, str | None] = {}
+        self._warned_full = False
+
+    def take_news(self) -> tuple[dict[str, str], dict[str, str | None]]:
+        """Return the merges, and the sightings that were moved, since this was last asked."""
+        news = self._aliases, self._moved
+        self._aliases, self._moved = {}, {}
+        return news
+
+    def report(self, sighted: Sighted | None = None) -> list[Change]:
+        """Return what has changed since the last report: first the cows, then what was seen of them."""
+        changes, renamed = self.changes, self._renamed
+        self.changes, self._renamed, self.enrolled = [], {}, set()
+        if sighted:
+            renamed.pop(sighted.stay.id, None)
+        corrections = (Corrected(stay, cow, self._tags.of(cow)) for stay, cow in renamed.values())
+        return [*changes, *filter(None, [sighted]), *corrections]
+
+    def enrol(self, first: Look) -> str | None:
+        """Return a new id with this look, or None if there is no room for it."""
+        store = self._store
+        if not store.has_look(first.id):
+            return None
+        if store.crop_bytes > self._budget and store.bytes_of_last_looks(first.id) > self._budget:
+            if not self._warned_full:
+                log.warning(
+                    "The crop budget is too small for another cow, so none is enrolled. Raise crop_megabytes."
+                )
+            self._warned_full = True
+            return None
+        cow = "c" + base64.b32encode(secrets.token_bytes(10)).decode().lower()[:13]  # 65 random bits
+        store.add_cow(cow, first.stay.end)
+        self.changes.append(Described(cow))
+        self.enrolled.add(cow)
+        self.forget(first.id)
+        self.learn(cow, first)
+        return cow
+
+    def rename(self, stay: Stay, cow: str | None) -> None:
+        """Give a recorded sighting a name, another or none. Its look leaves any other cow's gallery."""
+        self._store.name_sighting(stay.id, cow)
+        self._renamed[stay.id] = stay, cow
+        if (look := self._store.look_of(stay.id)) and self.gallery.owner(look) != cow:
+            self.forget(look)
+
+    def move(self, records: Iterable[Record], cow: str | None) -> None:
+        """Rename stored sightings, of visits that may or may not be in memory."""
+        for record in records:
+            self.rename(record.stay, cow)
+            self._moved[record.stay.id] = cow
+
+    def set_apart(self, records: Sequence[Record]) -> str | None:
+        """Enrol a cow with these sightings, whoever's they were."""
+        looks = [record.look for record in records if record.look]
+        if cow := self.enrol(looks[0]):
+            self.move(records, cow)
+            for look in looks:
+                self.learn(cow, look)
+        return cow
+
+    def learn(self, cow: str, look: Look) -> None:
+        if self.gallery.owner(look.id) is None and self._store.has_look(look.id):
+            self._add(cow, look.id, look.vector, look.stay.end)
+
+    def _add(self, cow: str, look: int, vector: Floats, time: float) -> None:
+        self._store.set_gallery(look, cow)
+        if (dropped := self.gallery.add(cow, look, vector, time)) is not None:
+            self._store.set_gallery(dropped, None)
+
+    def forget(self, look: int) -> None:
+        if self.gallery.owner(look):
+            self.gallery.drop(look)
+            self._store.set_gallery(look, None)
+
+    def merge(self, cows: Iterable[str]) -> str:
+        """Make the younger of two ids an alias of the older, and return the older."""
+        kept, gone = self._store.oldest_first(tuple(cows))
+        for look, vector in self.gallery.looks(gone).items():
+            time = self.gallery.time(look)
+            self.gallery.drop(look)
+            self._add(kept, look, vector, time)
+        self._store.merge(gone, kept)
+        self._aliases[gone] = kept
+        if tag := self._tags.of(gone):
+            self._tags.bind(gone, None)
+            self._tags.bind(kept, self._tags.of(kept) or tag)
+        self._renamed = {
+            key: (stay, kept if cow == gone else cow) for key, (stay, cow) in self._renamed.items()
+        }
+        self.changes += [Merged(gone, kept), Described(kept, self._tags.of(kept))]
+        return kept
+
+    def tag(self, cow: str, tag: str | None) -> None:
+        if tag and (loser := self._tags.holder(tag)):
+            self.tag(loser, None)
+        self._tags.bind(cow, tag)
+        self.changes.append(Described(cow, tag))
+
+    def keep_to_budget(self) -> None:
+        """Delete the oldest crops that no gallery needs, then thin galleries. Each cow keeps one look."""
+        while self._store.crop_bytes > self._budget:
+            if (look := self._store.oldest_spare_look()) is None:
+                if len(looks := self.gallery.looks(self.gallery.fullest())) == 1:
+                    return
+                self.gallery.drop(look := most_redundant(looks))
+            self._store.delete_look(look)

@@ -1,0 +1,258 @@
+"""Decides about recorded visits: which are joined, named, enrolled, learned from and merged."""
+
+import heapq
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from coatprint.herd.audit import Findings
+from coatprint.herd.duplicates import Duplicates
+from coatprint.herd.recognition import OTHERS, STRANGER, likeliest, mixed
+from coatprint.herd.register import Register
+from coatprint.herd.routes import HORIZON
+from coatprint.herd.store import Record
+from coatprint.herd.tagging import Tagging
+from coatprint.herd.verdicts import (
+    ENROL_AT,
+    JOIN_AT,
+    LEARN_AT,
+    NAME_AT,
+    RETRACT_BELOW,
+)
+from coatprint.herd.visits import Step, Visit, visits_of
+from coatprint.herd.weighing import Weigher
+
+UNNAMED_LOOKS = 500  # This many recent sightings without a name can still be given one.
+RECHECKED = 12  # Of those, the nearest to a new look; and of a camera's tracks, the latest.
+RELOADED = 2000  # Sightings that are read at a start, to hand off from.
+FAIR_ODDS = 0.12  # That she is one known cow, against her being any stranger.
+MAX_STEPS = 8  # Of a visit. At a feed fence one might never end.
+
+
+class Settler:
+    def __init__(self, weigher: Weigher, register: Register) -> None:
+        self._weigher, self._register = weigher, register
+        self._store, self._handoff = weigher.store, weigher.handoff
+        self._recogniser, self._tags = weigher.recogniser, weigher.tags
+        self._duplicates = Duplicates(self._store, self._recogniser, self._handoff.routes, self._tags)
+        self._tagging = Tagging(self._store, self._tags, register, self._recogniser, self._duplicates)
+        self._recall()
+
+    def _recall(self) -> None:
+        """Take up the latest visits, and those that still lack a name."""
+        latest = self._store.latest(RELOADED)
+        visits = visits_of(
+            {each.stay.id: each for each in self._store.unnamed(UNNAMED_LOOKS) + latest}.values()
+        )
+        self.last_seen = now = latest[-1].stay.end if latest else 0.0
+        recent = [step for visit in visits for step in visit.steps if abs(now - step.stay.end) <= HORIZON]
+        for step in sorted(recent, key=lambda each: each.stay.arrived):
+            self._handoff.add(step)
+        self._unnamed = dict.fromkeys(each for each in visits if each.looks and not each.is_named)
+        # Those that a crash left waiting for their next camera, and when to stop waiting.
+        self._waiting = {step.visit: self._due(step.visit) for step in recent if step.visit in self._unnamed}
+
+    def is_due(self, time: float) -> bool:
+        return any(due <= time for due in self._waiting.values())
+
+    def catch_up(self, time: float) -> None:
+        """Decide about the newcomers who have not reached their next camera by this time."""
+        for visit in [visit for visit, due in self._waiting.items() if due <= time]:
+            if visit in self._waiting:
+                self.bind_tags(self.settle(visit, time))
+
+    def act_on(self, findings: Findings) -> None:
+        """Carry out an audit, as far as it still holds, and try all unnamed visits again."""
+        store = self._store
+        for split in findings.splits:
+            visits = [record for track in split.visits for record in store.visit_of(track)]
+            if records := [record for record in visits if record.cow == store.id_now(split.cow)]:
+                self._set_apart(records)
+        for pair in findings.merges:
+            cow, other = map(store.id_now, pair)
+            if cow != other and not self._duplicates.are_two(cow, other):
+                self._merge(cow, other)
+        for visit in list(self._unnamed):
+            visit.match_afresh()
+            if visit in self._unnamed:
+                self.bind_tags(self.settle(visit, self.last_seen))
+
+    def _set_apart(self, records: list[Record]) -> None:
+        """Give these sightings to the cow that they surely show, or else to a new one."""
+        if not (looks := [record.look for record in records if record.look]):
+            return
+        ids, met = (
+            [look.id for look in looks],
+            {cow for each in records for cow in self._store.companions(each.stay)},
+        )
+        others = {*met, str(records[0].cow)}
+        odds = mixed((1, self._recogniser.likeness(look.vector, ids, others).odds) for look in looks)
+        cow, chance = likeliest(self._recogniser.chances(odds))
+        if chance >= LEARN_AT:
+            self._register.move(records, cow)
+        elif not self._register.set_apart(records):
+            self._register.move(records, None)
+        self._follow_register()
+
+    def settle(self, visit: Visit, time: float) -> Visit:
+        """Join a recorded visit to the one before it, and name, enrol and learn from the whole."""
+        self.last_seen = max(self.last_seen, visit.steps[-1].stay.end)
+        self._weigher.weigh(visit)
+        if visit.steps[0].stay.track in self._handoff.steps:
+            self._handoff.learn(visit, self._weigher.has_returned(visit), self._recogniser.population)
+        while source := self._sure_source(visit):
+            self._strike(visit)
+            visit = self._handoff.join(visit, source)
+            self._store.join((step.stay.track for step in visit.steps), visit.id)
+            visit.match_afresh()
+            self._weigher.weigh(visit)
+        self._waiting.pop(visit, None)
+        self._merge_own(visit)
+        cow, chance = (visit.own[0], 1.0) if visit.own else likeliest(visit.chances or {})
+        if any(cow in self._handoff.claims_beside(step) for step in visit.steps):
+            chance = 0
+        if (
+            chance * visit.sureness < NAME_AT
+            and not visit.is_named
+            and (enrolled := self._enrol(visit, time))
+        ):
+            cow, chance = enrolled, 1.0
+        self._name(visit, cow, chance * visit.sureness)
+
+        if visit.is_named:
+            self._unnamed.pop(visit, None)
+        elif visit.looks:
+            self._unnamed[visit] = None
+            if len(self._unnamed) > UNNAMED_LOOKS:
+                del self._unnamed[next(iter(self._unnamed))]
+        return visit
+
+    def _strike(self, visit: Visit) -> None:
+        self._unnamed.pop(visit, None)
+        self._waiting.pop(visit, None)
+
+    def _sure_source(self, visit: Visit) -> Step | None:
+        for source, chance in visit.links.items():
+            sureness = chance * visit.sureness * source.visit.sureness
+            has_room = len(source.visit.steps) + len(visit.steps) <= MAX_STEPS
+            if chance >= JOIN_AT and sureness >= NAME_AT and source.parts and has_room:
+                return source
+        return None
+
+    def _name(self, visit: Visit, cow: str | None, chance: float) -> None:
+        name, chances = cow if chance >= NAME_AT else None, visit.chances or {}
+        for step in visit.steps:
+            for part in step.parts:
+                stands = part.cow and (part.cow in visit.own or chances.get(part.cow, 0) >= RETRACT_BELOW)
+                if part.cow != name and not stands:
+                    part.cow, step.taught = name, False
+                    self._register.rename(part.stay, name)
+                is_sure = part.cow == name and chance >= LEARN_AT and step.clean
+                if name and is_sure and part.look and not step.taught:
+                    step.taught = True
+                    self._register.learn(name, part.look)
+
+    def _due(self, visit: Visit) -> float:
+        last = visit.steps[-1]
+        return last.stay.end + (self._handoff.routes.patience(last.stay.camera) if last.ended else 0)
+
+    def _enrol(self, visit: Visit, time: float) -> str | None:
+        """A newcomer is enrolled when her visit is over, since her next view may yet show a known cow."""
+        last = visit.steps[-1]
+        heirs = [suitor for suitor in last.suitors if suitor.links[last] > RETRACT_BELOW]
+        in_view = [each.stay.end for heir in heirs for each in heir.steps if not each.parts]
+        if time < (due := max([self._due(visit), *(end + 5 for end in in_view)])):
+            self._waiting[visit] = due
+            return None
+        visit.match_afresh()
+        chances = self._weigher.weigh(visit)
+        marked = [step for step in visit.seen if not self._weigher.likeness(step).plain]
+        looks = [part.look for step in marked for part in step.parts if part.look and part.look.enrollable]
+        if chances[STRANGER] < ENROL_AT or not looks or any(heir.is_named for heir in heirs):
+            return None
+        # A fair likeness of a known cow may be a poor view of her. It gets an id only if it keeps coming.
+        if likeliest(chances)[1] > FAIR_ODDS * chances[STRANGER] and not self._has_come_before(visit):
+            return None
+        if cow := self._register.enrol(looks[0]):
+            visit.own = [cow]
+        return cow
+
+    def _has_come_before(self, visit: Visit) -> bool:
+        others = [
+            look.vector
+            for each in self._unnamed
+            if each is not visit and not each.meets(visit)
+            for look in each.looks
+        ]
+        return bool(others) and any(
+            self._recogniser.pair_odds(self._weigher.likeness(step), np.array(others) @ step.vector).max()
+            > self._recogniser.outsiders / (1 - NAME_AT)
+            for step in visit.seen
+        )
+
+    def _merge_own(self, visit: Visit) -> None:
+        """An id that rests on this visit alone is dropped when the visit turns out to have another."""
+        cow, chance = likeliest(visit.chances or {})
+        is_sure = cow not in visit.own and chance * visit.sureness >= LEARN_AT
+        ids = [*visit.own, *([cow] if cow and is_sure else [])]
+        if len(ids) < 2:
+            return
+        looks, gallery = {look.id for look in visit.looks}, self._register.gallery
+        rests_on_it = any(gallery.looks(each).keys() <= looks for each in (ids[0], ids[-1]))
+        if rests_on_it and not self._duplicates.are_two(ids[0], ids[-1]):
+            self._merge(ids[0], ids[-1])
+            self._weigher.weigh(visit)
+
+    def rethink(self, step: Step, time: float) -> None:
+        """A new sighting may settle earlier ones: by its place in the queue, by its coat, or by a merge."""
+        visit, camera = step.visit, step.stay.camera
+        unjoined = [each.visit for each in self._handoff.at(camera) if each is each.visit.steps[0]]
+        earlier = unjoined[-RECHECKED:] if self._handoff.routes.into(camera) else []
+        self._settle_again([*step.suitors, *earlier], visit, time)
+        if (vector := step.vector) is None:
+            return
+        closeness = {each: np.array([look.vector for look in each.looks]) @ vector for each in self._unnamed}
+        nearest = heapq.nlargest(RECHECKED, closeness, key=lambda each: closeness[each].max())
+        odds = self._weigher.likeness(step).odds | dict.fromkeys(step.visit.own, math.inf) | {OTHERS: 0}
+        passes_for = [cow for cow in odds if odds[cow] > self._recogniser.outsiders]
+        if len(passes_for) > 1:
+            cow, other = heapq.nlargest(2, passes_for, key=odds.__getitem__)
+            if self._duplicates.are_one(cow, other, [each.looks[0].vector for each in nearest]):
+                self._merge(cow, other)
+                self.settle(step.visit, time)
+        if step.visit.is_named:
+            likeness = self._weigher.likeness(step)
+            alike = [
+                each for each in nearest if self._recogniser.pair_odds(likeness, closeness[each]).max() > 1
+            ]
+            for each in alike:
+                each.match_afresh()
+            self._settle_again(alike, step.visit, time)
+
+    def _settle_again(self, visits: Iterable[Visit], but: Visit, time: float) -> None:
+        for visit in sorted(set(visits) - {but}, key=lambda each: (each.steps[0].stay.arrived, each.id)):
+            if visit.steps[0].visit is visit and visit.steps[0].parts and visit.steps[0].clean:
+                self.settle(visit, time)
+
+    def bind_tags(self, visit: Visit) -> None:
+        for tag in sorted({tag for step in visit.steps for tag in self._tags.read_on(step.stay.track)}):
+            self._tagging.review(tag)
+        self._follow_register()
+
+    def _merge(self, cow: str, other: str) -> None:
+        self._register.merge((cow, other))
+        self._follow_register()
+
+    def _follow_register(self) -> None:
+        """Bring the visits in memory up to the register's merges and moves."""
+        aliases, names = self._register.take_news()
+        if not (aliases or names):
+            return
+        for visit in {step.visit for step in self._handoff.steps.values()} | self._unnamed.keys():
+            for part in visit.parts:
+                part.cow = names.get(part.stay.id, aliases.get(part.cow or "", part.cow))
+            if visit.is_named:
+                self._strike(visit)
+            visit.chances, visit.own = None, []
+            visit.match_afresh()

@@ -1,0 +1,133 @@
+"""Reads of ear tags, from `input/tag` or a CSV file, on their way to the cameras' tracks."""
+
+import csv
+import heapq
+import logging
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator
+
+from coatprint.errors import CoatprintError
+from coatprint.schema import Strict, explain
+from coatprint.times import parse_written_time
+
+log = logging.getLogger(__name__)
+
+MAX_FILE_BYTES = 200_000_000
+MAX_WAITING = 1000  # Live reads for one camera.
+MAX_TITLE_ROWS = 20
+COLUMNS = ("time", "camera", "tag")
+REPEAT_SECONDS = 3.0  # A reader fires again and again while a cow stands in it.
+
+
+def _tag(text: str) -> str:
+    tag = "".join(text.split()).removeprefix("'").upper()
+    if re.fullmatch(r"\d+([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}(,\d{3})+", tag):
+        raise ValueError("a spreadsheet has turned it into a number. Export the tags again, as text")
+    if not re.fullmatch(r"[A-Z0-9][A-Z0-9._-]{0,63}", tag):
+        raise ValueError("give up to 64 letters, digits, dots, _ and -")
+    return tag
+
+
+def _time(text: Any) -> float:
+    if not isinstance(text, str):
+        raise ValueError("give a text like 2026-08-14T12:00:00Z")
+    return parse_written_time(text)
+
+
+class TagRead(Strict):
+    time: Annotated[float, BeforeValidator(_time)]
+    camera: Annotated[str, AfterValidator(str.strip)]
+    tag: Annotated[str, AfterValidator(_tag)]
+
+
+class TagReads:
+    """Holds each read until its camera has been analysed up to its time. Any thread may add one."""
+
+    def __init__(self, cameras: Collection[str]) -> None:
+        self._cameras = {name.lower(): name for name in cameras} | {name: name for name in cameras}
+        self._waiting: dict[str, list[tuple[float, str]]] = defaultdict(list)
+        self._latest: dict[str, dict[str, float]] = defaultdict(dict)
+        self._lock = threading.Lock()
+        self.were_used = False
+
+    def _camera(self, read: TagRead) -> str | None:
+        return self._cameras.get(read.camera, self._cameras.get(read.camera.lower()))
+
+    def receive(self, payload: bytes) -> None:
+        """Take a message, or raise ValueError with what is wrong."""
+        try:
+            read = TagRead.model_validate_json(payload)
+        except pydantic.ValidationError as error:
+            raise ValueError(explain(error, COLUMNS)) from None
+        if (camera := self._camera(read)) is None:
+            raise ValueError("This box has no such camera.")
+        with self._lock:
+            heapq.heappush(waiting := self._waiting[camera], (read.time, read.tag))
+            if len(waiting) > MAX_WAITING:  # Those from a clock that is far ahead go first.
+                waiting.sort()
+                waiting.pop()
+                raise ValueError("Too many reads are waiting. Check the reader's clock, and the camera.")
+
+    def load(self, path: Path) -> None:
+        elsewhere = set()
+        for read in _read_file(path):
+            if camera := self._camera(read):
+                heapq.heappush(self._waiting[camera], (read.time, read.tag))
+            else:
+                elsewhere.add(read.camera)
+        if elsewhere:
+            log.warning("%s has reads for %r, which is no camera of this run.", path, min(elsewhere))
+
+    def due(self, camera: str, time: float) -> list[tuple[float, str]]:
+        """Return the times and tags up to this time, but for repeats."""
+        waiting, due = self._waiting[camera], []
+        with self._lock:
+            while waiting and waiting[0][0] <= time:
+                when, tag = heapq.heappop(waiting)
+                recent = {
+                    key: at for key, at in self._latest[camera].items() if abs(when - at) < REPEAT_SECONDS
+                }
+                due += [] if tag in recent else [(when, tag)]
+                self._latest[camera] = recent | {tag: when}
+        return due
+
+
+def _read_file(path: Path) -> Iterator[TagRead]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise CoatprintError(f"{path} is over 200 MB. Give --tags only the days of the recordings.")
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        raise CoatprintError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise CoatprintError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from None
+    try:
+        first, delimiter, names = _header(path, lines)
+        rows = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True)
+        for row in rows:
+            cells = {name: cell.strip() for name, cell in zip(names, row, strict=False) if name in COLUMNS}
+            # A reader may log a pass on which it read nothing, and joined files repeat their header.
+            if cells.get("tag", "?").lower() not in ("", "tag") and any(cells.values()):
+                yield TagRead.model_validate(cells)
+    except pydantic.ValidationError as error:
+        raise CoatprintError(f"{path}, line {first + rows.line_num}: {explain(error)}") from None
+    except csv.Error as error:
+        raise CoatprintError(f"{path} is not a CSV file ({error}). Check the path.") from None
+
+
+def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
+    """Return how many lines come before the reads, the delimiter, and the columns' names."""
+    for number, line in enumerate(lines[:MAX_TITLE_ROWS], 1):
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            names = [cell.strip().lower() for cell in cells]
+            if all(names.count(column) == 1 for column in COLUMNS):
+                return number, delimiter, names
+    raise CoatprintError(f"{path} has no header. Begin it with the line time,camera,tag.")
