@@ -18,6 +18,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     for role in ("embedder", "detector"):
         parser.add_argument(f"--{role}", metavar="FILE.onnx", type=Path, help=f"{role} trained elsewhere")
+    parser.add_argument(
+        "--teacher",
+        metavar="DIR",
+        nargs="?",
+        const="",
+        help="take the teacher as the detector, for a GPU; DIR holds its backbone, in place of the hub",
+    )
     parser.add_argument("--spec", metavar="SPEC.toml", type=Path, help="how those are fed and read")
     parser.add_argument(
         "--example",
@@ -42,6 +49,13 @@ def _export(options: argparse.Namespace) -> None:
 
     files = {role: path for role in ("detector", "embedder") if (path := getattr(options, role))}
     for line in export(
-        options.runs, files, options.spec, options.out, options.precision, options.tensorrt, options.example
+        options.runs,
+        files,
+        options.spec,
+        options.out,
+        options.precision,
+        options.tensorrt,
+        options.example,
+        options.teacher,
     ):
         print(line, flush=True)

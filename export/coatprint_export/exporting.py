@@ -30,8 +30,12 @@ def export(
     precision: Precision | None,
     tensorrt: bool,
     examples: Sequence[str] = (),
+    teacher: str | None = None,
 ) -> Iterator[str]:
-    """Yield the report's lines. What is quick to check is checked before any long work."""
+    """Yield the report's lines. What is quick to check is checked before any long work.
+
+    `teacher` is the folder of its backbone, or empty for the hub's.
+    """
     if spec_file and not onnx_files:
         raise CoatprintError(
             "--spec describes a model trained elsewhere. Name it with --embedder or --detector."
@@ -43,19 +47,24 @@ def export(
     folders = [
         folder for folder in folders if not (folder.resolve() == out.resolve() and (out / FILE_NAME).exists())
     ]
-    if not folders and not onnx_files and (out / FILE_NAME).exists():
+    is_named = bool(folders or onnx_files or teacher is not None)
+    if not is_named and (out / FILE_NAME).exists():
         if precision or not tensorrt:
             raise CoatprintError(f"{out} holds a bundle, and its models could be lost. Give another --out.")
     else:
         check_destination(out)
-        sources = folders if folders or onnx_files else [STARTER]
+        sources = folders if is_named else [STARTER]
         candidates = [candidate for folder in sources for candidate in _candidates(folder)]
+        if teacher is not None:
+            from coatprint_export.from_run import candidate_of_teacher  # Only this needs torch.
+
+            candidates.append(candidate_of_teacher(teacher))
         roles = [*(candidate.role for candidate in candidates), *onnx_files]
         if len(set(roles)) < len(roles):
             raise CoatprintError("A bundle holds one detector and one embedder. Name at most one of each.")
         candidates += [candidate_of_onnx(role, path, specs[role], own) for role, path in onnx_files.items()]
         yield from write_bundle(candidates, precision, out)
-        if not folders and not onnx_files:
+        if not is_named:
             log.info("No model was named, so these are the starter's.")
     if tensorrt:
         yield from build_engines(Bundle.open(out), load_settings().engines)

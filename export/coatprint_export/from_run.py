@@ -13,16 +13,23 @@ from coatprint_export.candidate import Candidate, example_inputs
 from coatprint_export.graphs import OPSET, TENSORS, cast_first
 from coatprint_training.architectures import input_of, load_model, outputs_of
 from coatprint_training.runs import Run
+from coatprint_training.teacher.training import SHIPPED
 
 
-def candidate_of_run(folder: Path) -> Candidate:
+def candidate_of_teacher(backbone: str) -> Candidate:
+    return candidate_of_run(SHIPPED.folder, backbone)
+
+
+def candidate_of_run(folder: Path, backbone: str | None = None) -> Candidate:
     run = Run(folder)
-    settings, model, metrics = run.settings(), load_model(run), run.metrics()
+    settings, model, metrics = run.settings(), load_model(run, backbone), run.metrics()
     role, fields = settings.role, model.manifest_fields | metrics.pop("thresholds")
     fields["provenance"] = {"settings": settings.model_dump(), "metrics": metrics}
     spec = input_of(model)
     inputs = [example_inputs(role, spec)]
     if not spec.size:
+        height, width = (side - side % fields["size_multiple"] for side in inputs[0].shape[1:3])
+        inputs[0] = np.ascontiguousarray(inputs[0][:, :height, :width])
         inputs.append(np.ascontiguousarray(inputs[0][:1].swapaxes(1, 2)))
     return Candidate(
         role,

@@ -97,20 +97,9 @@ def test_a_window_keeps_its_labels(boxes):
     box = torso.scaled(500)
     cv2.fillConvexPoly(picture, box.corners().round().astype(np.int32), 40)
     cv2.circle(picture, np.add(box[:2], np.multiply(box.direction(), 40)).astype(int).tolist(), 14, 150, -1)
-    settings = Settings(
-        role="detector",
-        backbone="",
-        data="",
-        steps=1,
-        batch=1,
-        learning_rate=1,
-        weight_decay=0,
-        boxes=boxes,
-        torso_length=0.24,
-    )
     rng, checked = np.random.default_rng(0), 0
     for _ in range(60):
-        image, ((seen, _),) = window(rng, picture, [Label(torso, boxes)], settings, 160)
+        image, ((seen, _),) = window(rng, picture, [Label(torso, boxes)], boxes, 0.24, 160)
         if np.abs(seen.grown(1.4).corners() - 0.5).max() < 0.5:
             crop, checked = (
                 cut_out(np.ascontiguousarray(image), seen.grown(1.4), (28, 14)).astype(int),

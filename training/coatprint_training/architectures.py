@@ -16,13 +16,16 @@ from coatprint_training.detector.model import TorsoDetector
 from coatprint_training.detector.retinanet import RetinaNet
 from coatprint_training.embedder.model import CoatEmbedder, PaperEmbedder
 from coatprint_training.runs import Run, Settings
+from coatprint_training.teacher.model import Teacher
 
 # Each takes bytes, gives the tensor of its role, and has `manifest_fields`. Export needs no more.
-Network = TorsoDetector | RetinaNet | CoatEmbedder | PaperEmbedder
+Network = TorsoDetector | RetinaNet | Teacher | CoatEmbedder | PaperEmbedder
 
 
 def new_model(settings: Settings, pretrained: bool) -> Network:
     name, paper = settings.backbone, settings.recipe == "paper"
+    if settings.recipe == "teacher":
+        return Teacher(name)
     if not timm.is_model(name):
         raise CoatprintError(f"timm has no model {name}. Give --backbone a name such as resnet50.")
     try:
@@ -38,15 +41,23 @@ def new_model(settings: Settings, pretrained: bool) -> Network:
         ) from None
 
 
-def load_model(run: Run) -> Network:
-    model = new_model(run.settings(), pretrained=False)
+def load_model(run: Run, backbone: str | None = None) -> Network:
+    """A teacher's run holds only its head. `backbone` is where the rest is, if not on the hub."""
+    settings = run.settings()
+    model = new_model(
+        settings.model_copy(update={"backbone": backbone or settings.backbone}), pretrained=False
+    )
     try:
-        model.load_state_dict(run.weights(), strict=True)
+        trained_part(model).load_state_dict(run.weights(), strict=True)
     except RuntimeError:
         raise CoatprintError(
             f"The weights in {run.folder} do not fit its settings.json. Train it again."
         ) from None
     return model.eval()
+
+
+def trained_part(model: Network) -> torch.nn.Module:
+    return model.head if isinstance(model, Teacher) else model
 
 
 def settings_in(folder: Path, role: Role) -> Settings:

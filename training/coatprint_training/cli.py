@@ -89,7 +89,38 @@ def build_parser() -> Parser:
     starter.add_argument(
         "--out", type=Path, default=Path("runs/starter"), help="gets a run for each model (%(default)s)"
     )
-    starter.add_argument("--only", choices=("detector", "embedder"), help="train one of the two")
+    starter.add_argument(
+        "--only",
+        choices=("detector", "embedder", "teacher"),
+        help="train one of the two, or the teacher's head",
+    )
+
+    adapt = commands.add_parser("adapt", help="improve a box's models from what it has stored, while it runs")
+    adapt.add_argument("--state", metavar="DIR", type=Path, help="the box's, or a `coatprint backup` of it")
+    adapt.add_argument("--config", metavar="CONFIG.toml", type=Path, help="the settings that `run` is given")
+    adapt.add_argument(
+        "--minutes", metavar="N", type=positive, default=30, help="for all of it (%(default)s)"
+    )
+    adapt.add_argument("--only", choices=("detector", "embedder"), help="leave the other alone")
+    adapt.add_argument(
+        "--out", metavar="BUNDLE", type=Path, help="write the better models here, and install nothing"
+    )
+
+    label = commands.add_parser("label", help="mark the cows in pictures and videos, with the teacher")
+    label.add_argument(
+        "sources", metavar="SOURCE", type=Path, nargs="+", help="a picture, a video, or a folder of them"
+    )
+    label.add_argument("--out", metavar="DIR", type=Path, required=True, help="a new folder, for `detector`")
+    label.add_argument(
+        "--torso-length", metavar="FRACTION", type=torso_length, help="or FAR,NEAR (default: 0.22)"
+    )
+    label.add_argument(
+        "--every", metavar="SECONDS", type=positive, default=10, help="between a video's clips (%(default)s)"
+    )
+    for command in (adapt, label):
+        command.add_argument(
+            "--teacher", metavar="DIR", help="a copy of facebook/dinov2-small, in place of the hub's"
+        )
 
     for command in (detector, embedder):
         command.add_argument("data", metavar="DATA", type=Path)

@@ -5,9 +5,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from coatprint.config import load_settings
+from coatprint.config import load_settings, torso_length_flag
 from coatprint.errors import CoatprintError
+from coatprint_export.bundle import check_destination
 from coatprint_training import distributed
+from coatprint_training.adapt import adapting
 from coatprint_training.data import files
 from coatprint_training.data.annotations import read_frames
 from coatprint_training.data.crops import read_crops
@@ -17,6 +19,7 @@ from coatprint_training.evaluation.runs import evaluate_embedder
 from coatprint_training.evaluation.tables import make_table
 from coatprint_training.runs import Run, Settings
 from coatprint_training.starter import train_starter
+from coatprint_training.teacher.folders import label_files
 from coatprint_training.tracklets import Rule, make_tracklets
 
 VIDEOS = (".mp4", ".mkv", ".ts", ".mpg", ".mpeg", ".avi", ".mov", ".m4v", ".dav")
@@ -77,6 +80,28 @@ def starter(options: argparse.Namespace) -> str:
     return f"Next: coatprint-export {' '.join(str(run.folder) for run in runs)} --out BUNDLE"
 
 
+def adapt(options: argparse.Namespace) -> str:
+    if distributed.count() > 1:
+        raise CoatprintError("Adapting runs in one process. Start it without torchrun.")
+    if options.out:
+        check_destination(options.out)
+    settings = load_settings(options.config, state=options.state)
+    return adapting.adapt(settings, options.minutes, options.only, options.out, options.teacher)
+
+
+def label(options: argparse.Namespace) -> str:
+    paths = [
+        file
+        for path in options.sources
+        for file in (files.walk(path, files.PICTURES + VIDEOS) if path.is_dir() else [path])
+    ]
+    if not paths:
+        raise CoatprintError("No picture or video was found. Name some, or folders that hold them.")
+    return label_files(
+        paths, options.out, torso_length_flag(options.torso_length), options.every, options.teacher
+    )
+
+
 def tracklets(options: argparse.Namespace) -> str:
     given: list[tuple[str | None, Path]] = [(None, path) for path in options.videos]
     for camera in options.camera:
@@ -111,6 +136,8 @@ def _outcome(run: Run) -> str:
         return ""
     metrics = run.metrics()
     headlines = {key: metrics[key] for key in _HEADLINES if metrics.get(key) is not None}
-    if (agreement := metrics.get("agreement_with_model_labels")) and agreement["agreement"] is not None:
-        headlines["agreement_with_model_labels"] = agreement["agreement"]
+    if agreement := metrics.get("agreement_with_model_labels"):
+        headlines["agreement_with_model_labels"] = {
+            key: agreement[key] for key in ("agreement", *_HEADLINES) if key in agreement
+        }
     return f"{json.dumps(headlines)}\nSee {run.report}. Next: coatprint-export {run.folder} --out BUNDLE"

@@ -18,8 +18,8 @@ from coatprint.inference.manifest import Boxes, Role
 from coatprint.schema import Strict, explain
 from coatprint_training import distributed
 
-Method = Literal["supervised", "self-supervised", "classifier"]
-Recipe = Literal["default", "paper"]
+Method = Literal["supervised", "self-supervised", "classifier", "adapted"]
+Recipe = Literal["default", "paper", "teacher"]
 
 
 class Settings(Strict):
@@ -33,7 +33,9 @@ class Settings(Strict):
     data_digest: str | None = None
     seed: int = 0
     steps: int
-    minutes: float | None = None  # If set, the schedule is fitted into this time instead of `steps`.
+    minutes: float | None = (
+        None  # If set, the schedule is fitted into this time instead of `steps`; adapting keeps to both.
+    )
     batch: int  # For each process.
     learning_rate: float
     weight_decay: float
@@ -65,7 +67,8 @@ class Progress:
     best_step: int = 0
 
     def share(self, settings: Settings) -> float:
-        return self.seconds / (60 * settings.minutes) if settings.minutes else self.step / settings.steps
+        by_time, by_steps = self.seconds / (60 * (settings.minutes or math.inf)), self.step / settings.steps
+        return by_time if settings.minutes and settings.method != "adapted" else max(by_time, by_steps)
 
     def note(self, values: dict[str, float]) -> None:
         for name, value in values.items():

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from coatprint.inference.manifest import Role
+from coatprint.inference.manifest import ROLES
 from coatprint_training import distributed
-from coatprint_training.architectures import new_model
+from coatprint_training.architectures import new_model, trained_part
 from coatprint_training.data.stream import stream
 from coatprint_training.detector import simulated as scenes
 from coatprint_training.detector.evaluation import on_the_simulator
@@ -16,10 +16,12 @@ from coatprint_training.embedder import simulated as crops
 from coatprint_training.embedder.evaluation import evaluate
 from coatprint_training.report import Report
 from coatprint_training.runs import Run, Settings
+from coatprint_training.teacher import training as teaching
+from coatprint_training.teacher.model import BACKBONE, Teacher
 from coatprint_training.trainer import cpu_has_bfloat16, fit
 
-RECIPES = (
-    Settings(
+RECIPES = {
+    "detector": Settings(
         role="detector",
         backbone="mobilenetv3_large_100.ra_in1k",
         data="simulator",
@@ -28,7 +30,7 @@ RECIPES = (
         learning_rate=1.5e-3,
         weight_decay=0.03,
     ),
-    Settings(
+    "embedder": Settings(
         role="embedder",
         backbone="resnet18.a1_in1k",
         data="simulator",
@@ -37,23 +39,33 @@ RECIPES = (
         learning_rate=2e-3,
         weight_decay=0.05,
     ),
-)
+    "teacher": Settings(
+        role="detector",
+        recipe="teacher",
+        backbone=BACKBONE,
+        data="simulator",
+        steps=2_300,
+        batch=24,
+        learning_rate=3e-3,
+        weight_decay=0.05,
+    ),
+}
 # Scenes or cows to validate on. A short run gets fewer, so that validating stays a small part of it.
 VALIDATION_SIZES = (60, 1500)
 
 
 def train_starter(
-    out: Path, only: Role | None, minutes: float | None, seed: int, pretrained: bool
+    out: Path, only: str | None, minutes: float | None, seed: int, pretrained: bool
 ) -> list[Run]:
     """Train each model that is not finished yet. `minutes` is shared equally between them."""
-    recipes = [recipe for recipe in RECIPES if only in (None, recipe.role)]
-    runs = [Run(out / recipe.role) for recipe in recipes]
+    names = [only] if only else list(ROLES)
+    recipes, runs = [RECIPES[name] for name in names], [Run(out / name) for name in names]
     for recipe, run in zip(recipes, runs, strict=True):
         chosen = {
             "minutes": minutes and minutes / len(recipes),
             "seed": seed,
             "pretrained": pretrained,
-            "bfloat16": recipe.role == "embedder" and cpu_has_bfloat16(),
+            "bfloat16": recipe is not RECIPES["detector"] and cpu_has_bfloat16(),
         }
         if run.begin(settings := recipe.model_copy(update=chosen)):
             _train(run, settings)
@@ -64,16 +76,19 @@ def _train(run: Run, settings: Settings) -> None:
     torch.manual_seed(settings.seed)
     model, is_detector = new_model(settings, settings.pretrained), settings.role == "detector"
     generate = functools.partial((scenes if is_detector else crops).batches, size=settings.batch)
-    progress = fit(model, functools.partial(stream, generate, settings.seed), settings, run)
+    if isinstance(model, Teacher):
+        progress = fit(model.head, functools.partial(teaching.batches, model, settings), settings, run)
+    else:
+        progress = fit(model, functools.partial(stream, generate, settings.seed), settings, run)
     if not distributed.is_leader():
         return
-    run.save_weights(model)
-    size = int(np.clip(progress.step, *VALIDATION_SIZES))
+    run.save_weights(trained_part(model))
+    size = int(np.clip(progress.step // (6 if isinstance(model, Teacher) else 1), *VALIDATION_SIZES))
     unseen = np.random.default_rng(np.random.SeedSequence(settings.seed).spawn(1)[0])
     scores = (
         on_the_simulator(model, unseen, size) if is_detector else evaluate(model, unseen, size, run.strangers)
     )
-    metrics, report = run.record(progress) | scores, Report(f"Starter {settings.role}")
+    metrics, report = run.record(progress) | scores, Report(f"Starter {run.folder.name}")
     report.facts("Results on the simulator", metrics)
     report.curves(run.curves())
     report.facts("Settings", settings.model_dump())

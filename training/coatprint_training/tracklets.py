@@ -136,6 +136,7 @@ def make_tracklets(
                 for frame in frames:
                     cutter.cut(frame)
             cutter.end_tracks(recording.camera)
+        cutter.finish()
         tracklets = _tracklets(cutter, database, rule)
         if not tracklets:
             raise CoatprintError(

@@ -15,11 +15,12 @@ import cv2
 import numpy as np
 
 from coatprint.arrays import Floats
+from coatprint.config import far_and_near
 from coatprint.errors import CoatprintError
 from coatprint.tracking.geometry import Torso, covered
 from coatprint_training.data import files
 from coatprint_training.data.files import PICTURES, tidy
-from coatprint_training.data.frames import BadLabel, FrameSet, Marked
+from coatprint_training.data.frames import BadLabel, FrameSet, Kind, Marked
 
 log = logging.getLogger(__name__)
 
@@ -168,8 +169,10 @@ class _Reader:
                     name = PureWindowsPath(image["file_name"])  # This reads both kinds of slash.
                     frame = self._frame(path.joinpath(*name.parts[bool(name.anchor) :]), name.stem)
                     _check_size(frame, image.get("width"), image.get("height"))
+                    if "torso_length" in image:
+                        frame.torso_length = far_and_near(image["torso_length"])
                     frames[image["id"]], frame.split = frame, frame.split if split is None else split
-            turn = self._coco_turn(path, content["annotations"])
+            turn = self._coco_turn(path, content["annotations"], content.get("info"))
             for index, each in enumerate(content["annotations"]):
                 with self._at(f"{path}, annotation {each.get('id', index)}"):
                     if each["image_id"] not in frames:
@@ -180,15 +183,14 @@ class _Reader:
                     if (marked := frames[each["image_id"]]) and self._is_cow(
                         names.get(category, category), category
                     ):
-                        marked.add(
-                            _coco_box(each["bbox"], turn), "headed" if len(each["bbox"]) == 5 else "upright"
-                        )
+                        marked.add(_coco_box(each["bbox"], turn), _coco_kind(each))
 
-    def _coco_turn(self, path: Path, annotations: list[Any]) -> int:
+    def _coco_turn(self, path: Path, annotations: list[Any], info: Any) -> int:
         """Return 1 if the angles run clockwise, and else -1. Outlines tell which, if there are any."""
         rotated = [each for each in annotations if _is_rotated(each)]
-        if self.angles or not rotated:
-            return -1 if self.angles == "counter-clockwise" else 1
+        angles = self.angles or (isinstance(info, dict) and info.get("angles"))
+        if angles or not rotated:
+            return -1 if angles == "counter-clockwise" else 1
         fits = {1: 0.0, -1: 0.0}
         for each in [each for each in rotated if isinstance(each.get("segmentation"), list)][:500]:
             if len(outline := np.array(each["segmentation"][:1], np.float32).reshape(-1, 2)) >= 4:
@@ -238,6 +240,14 @@ def _coco_box(box: Sequence[float], turn: int) -> Torso:
     if abs(angle) > 2 * math.pi + 0.1:
         raise BadLabel("give the angle in radians, not degrees")
     return Torso(left + width / 2, top + height / 2, width, height, turn * math.degrees(angle))
+
+
+def _coco_kind(annotation: dict[str, Any]) -> Kind:
+    if annotation.get("iscrowd"):
+        return "ignored"
+    if len(annotation["bbox"]) == 4:
+        return "upright"
+    return "headed" if annotation.get("head_known", True) else "rotated"
 
 
 def _voc_box(thing: ElementTree.Element) -> tuple[Torso, bool]:

@@ -9,10 +9,11 @@ import numpy as np
 
 from coatprint.arrays import Floats, Image, Rng
 from coatprint.frame import as_grey
+from coatprint.inference.manifest import Boxes
 from coatprint.pictures import read_picture
 from coatprint.tracking.geometry import Torso, cut_out, resize
 from coatprint_training.data.frames import Label, Marked
-from coatprint_training.detector import loss, retinanet
+from coatprint_training.detector import loss, retinanet, simulated
 from coatprint_training.runs import Settings
 
 WINDOW = 2.5  # torso lengths
@@ -26,12 +27,17 @@ class Batches:
     settings: Settings
 
     def __call__(self, rng: Rng, steps: Iterator[int]) -> Iterator[Sequence[Floats]]:
-        examples = self._examples(rng)
+        # A box's few frames would make it forget all that they do not show, so simulated ones go with them.
+        examples, drawn = self._examples(rng), self.settings.batch // 4 * (self.settings.method == "adapted")
+        rehearsal = simulated.batches(rng, steps, drawn)
         for _ in steps:
-            yield [
-                np.stack(each)
-                for each in zip(*(next(examples) for _ in range(self.settings.batch)), strict=True)
-            ]
+            real = zip(*(next(examples) for _ in range(self.settings.batch - drawn)), strict=True)
+            batch = [np.stack(each) for each in real]
+            yield (
+                [np.concatenate(pair) for pair in zip(batch, next(rehearsal), strict=True)]
+                if drawn
+                else batch
+            )
 
     def _examples(self, rng: Rng) -> Iterator[tuple[Image, Floats]]:
         settings, paper = self.settings, self.settings.recipe == "paper"
@@ -40,8 +46,10 @@ class Batches:
             frame = self.frames[rng.integers(len(self.frames))]
             picture = read_picture(str(frame.path))
             picture = picture if paper else as_grey(picture)
+            length = math.sqrt(math.prod(frame.torso_length)) if frame.torso_length else settings.torso_length
+            assert length
             for _ in range(WINDOWS_A_PICTURE):
-                image, labels = window(rng, picture, frame.labels, settings, side)
+                image, labels = window(rng, picture, frame.labels, settings.boxes, length, side)
                 if paper:
                     yield image, retinanet.targets(labels, side, settings.boxes)
                 else:
@@ -49,11 +57,10 @@ class Batches:
 
 
 def window(
-    rng: Rng, picture: Image, labels: Sequence[Label], settings: Settings, side: int
+    rng: Rng, picture: Image, labels: Sequence[Label], boxes: Boxes, torso_length: float, side: int
 ) -> tuple[Image, list[Label]]:
-    assert settings.torso_length
-    span = WINDOW * settings.torso_length * math.exp(rng.uniform(-SCALE_SPREAD, SCALE_SPREAD))
-    aspect, upright = picture.shape[0] / picture.shape[1], settings.boxes == "upright"
+    span = WINDOW * torso_length * math.exp(rng.uniform(-SCALE_SPREAD, SCALE_SPREAD))
+    aspect, upright = picture.shape[0] / picture.shape[1], boxes == "upright"
     x, y = rng.uniform(0, (1, aspect))
     if labels and rng.random() < 0.6:  # Most of a picture is often floor.
         x, y = labels[int(rng.integers(len(labels)))].torso[:2] + rng.uniform(-0.4, 0.4, 2) * span

@@ -22,10 +22,11 @@ def targets(labels: Sequence[Label], shape: tuple[int, int]) -> Floats:
     """Return the head's channels for a picture of this height and width.
 
     The centre channel is a flat-topped hill on each torso, so several cells vote for it and a cow
-    that is hard to centre exactly still gets a high score.
+    that is hard to centre exactly still gets a high score. It is -1 where nothing is judged.
     """
     y, x = (np.mgrid[: shape[0] // STRIDE, : shape[1] // STRIDE] + 0.5) * STRIDE
     maps = np.zeros((FORWARD.stop, *x.shape), np.float32)
+    ignored = np.zeros(x.shape, bool)
     for torso, kind in labels:
         box = torso.scaled(shape[1])
         cos, sin = box.direction()
@@ -34,6 +35,9 @@ def targets(labels: Sequence[Label], shape: tuple[int, int]) -> Floats:
         away = np.hypot(
             (dx * cos + dy * sin) / (along * box.length), (dy * cos - dx * sin) / (across * box.width)
         )
+        if kind == "ignored":
+            ignored |= away < 2.5
+            continue
         hill = np.minimum(1, 1.35 * np.exp(-(away**2)))
         size = math.log(box.length / TORSO_PIXELS), math.log(box.width / TORSO_PIXELS / TYPICAL_WIDTH)
         # Zeros stand for a direction that the label does not give.
@@ -42,11 +46,12 @@ def targets(labels: Sequence[Label], shape: tuple[int, int]) -> Floats:
             hill, dx / STRIDE, dy / STRIDE, *size, *axis, *np.multiply((cos, sin), kind == "headed")
         )
         maps = np.where(hill > maps[0], np.array(values, np.float32), maps)
+    maps[0, ignored & (maps[0] < 0.1)] = -1
     return maps
 
 
 def detection_losses(maps: Tensor, wanted: Tensor) -> dict[str, Tensor]:
-    hill, logit = wanted[:, CENTRE], maps[:, CENTRE]
+    hill, logit, judged = wanted[:, CENTRE].clamp(min=0), maps[:, CENTRE], wanted[:, CENTRE] >= 0
     total = hill.sum().clamp(min=1)
     # Quality focal loss (Li et al. 2020): focal loss for targets between 0 and 1.
     centre = F.binary_cross_entropy_with_logits(logit, hill, reduction="none") * (logit.sigmoid() - hill) ** 2
@@ -59,7 +64,7 @@ def detection_losses(maps: Tensor, wanted: Tensor) -> dict[str, Tensor]:
     ahead = (maps[:, FORWARD] * wanted[:, FORWARD]).sum(1, keepdim=True)
     has_axis, has_head = (wanted[:, each].square().sum(1, keepdim=True) for each in (AXIS, FORWARD))
     losses = {
-        "focal loss": 4 * centre,
+        "focal loss": 4 * centre * judged,
         "box loss": hill * (0.5 * distance(OFFSET) + 1.5 * distance(SIZE)),
         "heading loss": hill * 0.8 * (has_axis * distance(AXIS) + has_head * F.softplus(-ahead)),
     }

@@ -22,9 +22,17 @@ from coatprint_training.detector.loss import (
 )
 
 
-def _convolution(inputs: int, outputs: int, kernel: int) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+def convolution(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> nn.Module:
+    layer = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2 * dilation, dilation=dilation, bias=False)
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+def scoring_layer(channels: int) -> nn.Module:
+    layer = nn.Conv2d(channels, FORWARD.stop, 1)
+    with torch.no_grad():
+        layer.weight.mul_(0.1)
+        layer.get_parameter("bias").zero_()[CENTRE] = -4  # Almost every cell is empty.
+    return layer
 
 
 def _local_mean(images: Tensor) -> Tensor:
@@ -56,15 +64,12 @@ class TorsoDetector(nn.Module):
         }
         self.backbone = pyramid(backbone, pretrained, (8, 16, 32))
         fine, middle, coarse = self.backbone.feature_info.channels()
-        self.from_coarse = _convolution(coarse, 2 * channels, 1)
-        self.from_middle = _convolution(middle, 2 * channels, 1)
-        self.from_fine = _convolution(fine, channels, 1)
-        self.mix = _convolution(2 * channels, channels, 3)
-        self.refine = nn.Sequential(_convolution(channels, channels, 3), _convolution(channels, channels, 3))
-        self.head = nn.Conv2d(channels, FORWARD.stop, 1)
-        with torch.no_grad():
-            self.head.weight.mul_(0.1)
-            self.head.get_parameter("bias").zero_()[CENTRE] = -4  # Almost every cell is empty.
+        self.from_coarse = convolution(coarse, 2 * channels, 1)
+        self.from_middle = convolution(middle, 2 * channels, 1)
+        self.from_fine = convolution(fine, channels, 1)
+        self.mix = convolution(2 * channels, channels, 3)
+        self.refine = nn.Sequential(convolution(channels, channels, 3), convolution(channels, channels, 3))
+        self.head = scoring_layer(channels)
 
     def maps(self, images: Tensor) -> Tensor:
         """Take uint8 pictures [N, H, W, 1] and return the head's channels for each cell."""
@@ -77,22 +82,25 @@ class TorsoDetector(nn.Module):
         return detection_losses(self.maps(images), wanted)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Return [N, cells, 7]: x, y, length, width (pixels), heading, score, head certainty."""
-        maps = self.maps(images)
-        rows = torch.arange(maps.shape[2], device=maps.device)[:, None] + 0.5
-        columns = torch.arange(maps.shape[3], device=maps.device) + 0.5
-        (dx, dy), (length, width) = maps[:, OFFSET].unbind(1), maps[:, SIZE].exp().unbind(1)
-        (cos2, sin2), (ahead_x, ahead_y) = maps[:, AXIS].unbind(1), maps[:, FORWARD].unbind(1)
-        axis = torch.atan2(sin2, cos2) / 2
-        ahead = ahead_x * axis.cos() + ahead_y * axis.sin()
-        heading = axis * (180 / math.pi) + 180 * (ahead < 0)
-        certainty = ahead.abs().sigmoid()
-        if self.boxes != "headed":  # What the labels did not teach is not claimed.
-            heading, certainty = heading * (self.boxes == "rotated"), torch.full_like(certainty, 0.5)
-        box = (
-            (columns + dx) * STRIDE,
-            (rows + dy) * STRIDE,
-            length * TORSO_PIXELS,
-            width * (TORSO_PIXELS * TYPICAL_WIDTH),
-        )
-        return torch.stack([*box, heading, maps[:, 0].sigmoid(), certainty], dim=-1).flatten(1, 2)
+        return read_maps(self.maps(images), self.boxes)
+
+
+def read_maps(maps: Tensor, boxes: Boxes, scale: float = 1) -> Tensor:
+    """Return [N, cells, 7]: x, y, length, width (pixels), heading, score, head certainty."""
+    rows = torch.arange(maps.shape[2], device=maps.device)[:, None] + 0.5
+    columns = torch.arange(maps.shape[3], device=maps.device) + 0.5
+    (dx, dy), (length, width) = maps[:, OFFSET].unbind(1), maps[:, SIZE].exp().unbind(1)
+    (cos2, sin2), (ahead_x, ahead_y) = maps[:, AXIS].unbind(1), maps[:, FORWARD].unbind(1)
+    axis = torch.atan2(sin2, cos2) / 2
+    ahead = ahead_x * axis.cos() + ahead_y * axis.sin()
+    heading = axis * (180 / math.pi) + 180 * (ahead < 0)
+    certainty = ahead.abs().sigmoid()
+    if boxes != "headed":  # What the labels did not teach is not claimed.
+        heading, certainty = heading * (boxes == "rotated"), torch.full_like(certainty, 0.5)
+    box = (
+        (columns + dx) * (STRIDE * scale),
+        (rows + dy) * (STRIDE * scale),
+        length * (TORSO_PIXELS * scale),
+        width * (TORSO_PIXELS * TYPICAL_WIDTH * scale),
+    )
+    return torch.stack([*box, heading, maps[:, 0].sigmoid(), certainty], dim=-1).flatten(1, 2)

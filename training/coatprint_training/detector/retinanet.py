@@ -130,9 +130,13 @@ def targets(labels: Sequence[Label], side: int, boxes: Boxes) -> Floats:
     """Return what each anchor of a square picture should say. A score of -1 means that it is not judged."""
     anchors = np.concatenate([_anchors(stride, -(-side // stride)) for stride in STRIDES])
     wanted, best = np.zeros((len(anchors), 7), np.float32), np.zeros(len(anchors))
+    ignored = np.zeros(len(anchors), bool)
     for torso, kind in labels:
         box = torso.scaled(side)
         if not (0 <= box.x <= side and 0 <= box.y <= side):
+            continue
+        if kind == "ignored":
+            ignored |= np.hypot(anchors[:, 0] - box.x, anchors[:, 1] - box.y) < max(box[2:4]) / 2
             continue
         ratio = anchors[:, 2] * anchors[:, 3] / (box.length * box.width)
         close = np.hypot(anchors[:, 0] - box.x, anchors[:, 1] - box.y) < max(box[2:4]) / 2 + STRIDES[0]
@@ -153,7 +157,7 @@ def targets(labels: Sequence[Label], side: int, boxes: Boxes) -> Floats:
             np.concatenate(values).T,
             (known * math.cos(angle), known * math.sin(angle)),
         )
-    wanted[:, 0] = np.select([best >= POSITIVE_IOU, best >= NEGATIVE_IOU], [1, -1], 0)
+    wanted[:, 0] = np.select([best >= POSITIVE_IOU, (best >= NEGATIVE_IOU) | ignored], [1, -1], 0)
     return wanted
 
 

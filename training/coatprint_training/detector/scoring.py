@@ -19,11 +19,22 @@ EDGE = 0.005  # An upright box is cut at the picture's edge, so one this near it
 HIT_IOU = 0.5
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scene:
     labels: Sequence[Label]
     found: Sequence[Detection]
     aspect: float
+
+    def __post_init__(self) -> None:
+        """Leave out the ignored boxes, and what was found in them that is no marked cow."""
+        ignored = [torso for torso, kind in self.labels if kind == "ignored"]
+        self.labels = [label for label in self.labels if label.kind != "ignored"]
+        if ignored:
+            self.found = [
+                found
+                for found, label in matches(self)
+                if label or all(covered(found.torso, each) < HIT_IOU for each in ignored)
+            ]
 
 
 def overlap(a: Torso, b: Torso) -> float:

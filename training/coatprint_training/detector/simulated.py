@@ -20,13 +20,13 @@ OVERSAMPLING = 1.25  # Real frames are scaled down too, which smooths their edge
 USES = 3  # Drawing a scene costs as much as learning from it, so each is shown in several guises.
 
 
-def scenes(rng: Rng) -> Iterator[tuple[Image, list[Torso]]]:
+def scenes(rng: Rng, scale: float = 1, colour: bool = False) -> Iterator[tuple[Image, list[Torso]]]:
     textures, herd = open_textures(), deque((random_cow(rng) for _ in range(8)), maxlen=200)
-    side = round(SIDE * OVERSAMPLING)
+    side, size = round(SIDE * scale * OVERSAMPLING), (round(SIDE * scale),) * 2
     while True:
         herd.append(random_cow(rng, 0 if rng.random() < 0.08 else None))
-        image, torsos = random_scene(rng, (side, side), TORSO_PIXELS * OVERSAMPLING, textures, herd)
-        yield cv2.resize(as_grey(image), (SIDE, SIDE), interpolation=cv2.INTER_AREA), torsos
+        image, torsos = random_scene(rng, (side, side), TORSO_PIXELS * scale * OVERSAMPLING, textures, herd)
+        yield cv2.resize(image if colour else as_grey(image), size, interpolation=cv2.INTER_AREA), torsos
 
 
 def batches(rng: Rng, _steps: Iterator[int], size: int) -> Iterator[tuple[Floats, Floats]]:

@@ -17,7 +17,7 @@ from coatprint_training.data.files import TEST, TRAIN, VAL
 from coatprint_training.data.frames import FrameSet
 from coatprint_training.data.stream import stream
 from coatprint_training.detector.batches import Batches
-from coatprint_training.detector.evaluation import draw_examples, search, thresholds
+from coatprint_training.detector.evaluation import draw_examples, in_torch, search, thresholds
 from coatprint_training.detector.scoring import Tally, mean_precision
 from coatprint_training.report import Report
 from coatprint_training.runs import Run, Settings
@@ -71,7 +71,7 @@ def train_detector(
     validated = data.split(VAL)[:: math.ceil(len(data.split(VAL)) / MAX_VALIDATED)]
 
     def validate(network: Any) -> dict[str, float]:
-        scores = mean_precision(search(network, validated, settings.torso_length or 0))
+        scores = mean_precision(search(in_torch(network), validated, settings.torso_length or 0))
         return {
             "validation 1 - mAP": 1 - scores["map"],
             "validation mAP": scores["map"],
@@ -87,7 +87,7 @@ def train_detector(
 
 def evaluate_detector(run: Run, data: FrameSet, training: dict[str, Any]) -> dict[str, Any]:
     """Choose the score on the validation split, unless that is done, and report on the test split."""
-    settings, model = run.settings(), load_model(run).to(distributed.device())
+    settings, model = run.settings(), in_torch(load_model(run))
     length = settings.torso_length or data.torso_length()
     if "thresholds" in training:
         sure = training["thresholds"]["sure_score"]
@@ -96,14 +96,23 @@ def evaluate_detector(run: Run, data: FrameSet, training: dict[str, Any]) -> dic
     else:
         sure = Tally(search(model, data.split(VAL), length)).best_threshold()
     found = search(model, data.split(TEST), length)
-    metrics = {
+    metrics: dict[str, Any] = {
         "test_pictures": len(found),
         **mean_precision(found),
         **Tally(found).rates(sure),
         "torso_length": length,
     }
+    if data.model_labelled:
+        scores = {
+            key: metrics.pop(key) for key in list(metrics) if key not in ("test_pictures", "torso_length")
+        }
+        metrics["agreement_with_model_labels"] = scores
     metrics |= {key: training[key] for key in ("steps", "best_step") if key in training} | thresholds(sure)
     report = Report(f"Detector {run.folder.resolve().name}")
+    if data.model_labelled:
+        report.text(
+            "A model labelled this data. All that follows is agreement with that model, and not accuracy."
+        )
     report.facts("Results on the test split", metrics)
     report.curves(run.curves())
     draw_examples(report, data.split(TEST), found, sure)

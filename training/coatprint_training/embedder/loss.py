@@ -14,3 +14,10 @@ def embedding_loss(vectors: Tensor, cows: Tensor) -> Tensor:
     ):  # Similarities need more digits than bfloat16 has.
         loss: Tensor = _CONTRASTIVE(vectors, cows)
         return loss
+
+
+def pair_loss(vectors: Tensor, same: Tensor, different: Tensor) -> Tensor:
+    """The same loss, where only some pairs are known to be one cow or two."""
+    with torch.autocast(vectors.device.type, enabled=False):
+        loss: Tensor = _CONTRASTIVE(vectors, indices_tuple=(*torch.where(same), *torch.where(different)))
+        return loss

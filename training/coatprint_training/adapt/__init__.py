@@ -1,0 +1,1 @@
+"""`coatprint-train adapt`: better models from what a box has stored, with no labels."""

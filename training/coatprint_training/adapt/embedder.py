@@ -1,0 +1,149 @@
+"""Adapts the embedder: the paper's self-supervision, on the box's own tracks and visits."""
+
+import functools
+import itertools
+import logging
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from coatprint.arrays import Floats
+from coatprint.inference.bundle import Bundle
+from coatprint.inference.devices import Devices
+from coatprint.inference.embedder import Embedder
+from coatprint.inference.manifest import Calibration
+from coatprint_training.adapt import judging
+from coatprint_training.adapt.batches import Batches, Learner
+from coatprint_training.adapt.planning import Budget, LeftAlone, Poisoned, begin
+from coatprint_training.adapt.sample import Sample
+from coatprint_training.architectures import first_model, load_model
+from coatprint_training.data.stream import stream
+from coatprint_training.embedder import evaluation
+from coatprint_training.report import Report
+from coatprint_training.runs import Run
+from coatprint_training.trainer import cpu_has_bfloat16, fit
+
+log = logging.getLogger(__name__)
+
+MIN_COWS, MIN_LOOKS, MIN_RETURNS = 8, 40, 5
+MIN_AGREEMENT = 0.8  # The share of looks that must be more like their own cow than like nine in ten others.
+MIN_GAIN = 0.02  # In surprise.
+MAX_MORE_WRONG = 0.01
+STEPS_A_LOOK = 12  # More would only learn a small sample by heart.
+LEARNING_RATE = 3e-4
+
+
+def adapt_embedder(folder: Path, active: Bundle, calibration: Calibration, run: Run, budget: Budget) -> str:
+    """Train into `run` on the sample in `folder`, and say how it did. Raise LeftAlone unless it is better."""
+    sample, old = Sample.load(folder), Embedder(active, Devices("cpu"))
+    _require_enough(sample, np.arange(len(sample)))
+    looks = _consistent(sample, judging.vectors_of(sample, np.arange(len(sample)), old), calibration)
+    _require_enough(sample, looks)
+    if not run.finished:
+        before = judging.judge(sample, looks, old, old.strangers, calibration, in_service=True)
+        # Scoring the new model costs what the old one just did, and more for calibrating and export.
+        minutes = budget.rest(reserve=2 * budget.lap() + 60)
+        _train(folder, sample, looks, active, run, minutes, before)
+    scores = run.metrics()["held_out"]
+    before, after = scores["before"], scores["after"]
+    finding = (
+        f"On {scores['tracks']} held-out tracks it names {after['named_right']:.0%} and the old one "
+        f"{before['named_right']:.0%}; its surprise is {after['surprise']:.2f} "
+        f"against {before['surprise']:.2f}."
+    )
+    if after["surprise"] > before["surprise"] - MIN_GAIN:
+        raise LeftAlone(f"The new one is no better. {finding}")
+    if after["named_wrong"] > before["named_wrong"] + MAX_MORE_WRONG:
+        raise LeftAlone(
+            f"The new one names {after['named_wrong']:.1%} wrong, and the old {before['named_wrong']:.1%}."
+        )
+    return finding
+
+
+def _require_enough(sample: Sample, looks: Floats) -> None:
+    visits = np.unique(sample.visit[looks])
+    among_others = visits[sample.apart[np.ix_(visits, visits)].any(axis=1)]
+    counts = (
+        ("tracks with crops", len(looks), MIN_LOOKS),
+        (
+            "cows that were seen beside another",
+            len(set(sample.cow[np.isin(sample.visit, among_others)])),
+            MIN_COWS,
+        ),
+        ("held-out tracks of cows that were seen twice", len(judging.returns(sample, looks)), MIN_RETURNS),
+    )
+    for what, count, least in counts:
+        if count < least:
+            raise LeftAlone(
+                f"Too little is stored: {count} {what}, and it takes {least}. Let the box run on."
+            )
+
+
+def _consistent(sample: Sample, vectors: Floats, calibration: Calibration) -> Floats:
+    """Return the looks to use. Damaged or mixed-up crops show as cows that do not look like themselves."""
+    similarities, cow = vectors @ vectors.T, np.asarray(sample.cow)
+    hers, others = (cow[:, None] == cow) & ~np.eye(len(cow), dtype=bool), cow[:, None] != cow
+    likest = np.where(hers, similarities, -1).max(axis=1)
+    outdone = ((similarities >= likest[:, None]) & others).sum(axis=1) / others.sum(axis=1)
+    has_mate = hers.any(axis=1)
+    if (agreement := float((outdone[has_mate] < 0.1).mean())) < MIN_AGREEMENT:
+        raise Poisoned(
+            f"The stored crops contradict each other: only {agreement:.0%} look like the cow that they are "
+            "filed under. Check the cameras' pictures and the state's disk."
+        )
+    return np.flatnonzero(~has_mate | (outdone < 0.5))
+
+
+def _train(
+    folder: Path,
+    sample: Sample,
+    looks: Floats,
+    active: Bundle,
+    run: Run,
+    minutes: float,
+    before: judging.Judgement,
+) -> None:
+    settings = begin(
+        run,
+        active,
+        "embedder",
+        minutes,
+        STEPS_A_LOOK * len(looks),
+        learning_rate=LEARNING_RATE,
+        batch=64,
+        bfloat16=cpu_has_bfloat16(),
+    )
+    assert active.manifest.embedder
+    batches = Batches(folder, looks[~sample.held_out[looks]], settings.batch, active.manifest.embedder)
+    typical, _ = next(batches(np.random.default_rng(settings.seed), itertools.count()))
+    torch.manual_seed(settings.seed)
+    network = first_model(settings, active.folder, torch.from_numpy(typical))
+    progress = fit(Learner(network), functools.partial(stream, batches, settings.seed), settings, run)
+    run.save_weights(network)
+
+    network, count = load_model(run), int(np.clip(progress.step, *evaluation.CALIBRATION_COWS))
+    simulated = evaluation.evaluate(network, np.random.default_rng(settings.seed), count, run.strangers)
+    start = Calibration.model_validate(simulated.pop("thresholds")["calibration"])
+    embed, strangers = (
+        functools.partial(evaluation.vectors_of, network),
+        np.load(run.strangers).astype(np.float32),
+    )
+    after = judging.judge(sample, looks, embed, strangers, start)
+    scores = {name: asdict(each) for name, each in (("before", before), ("after", after))}
+    for each in scores.values():
+        del each["calibration"]
+    metrics = run.record(progress) | {
+        "held_out": {"tracks": len(judging.returns(sample, looks)), **scores},
+        "on_the_simulator": simulated,
+        "thresholds": {"calibration": after.calibration.model_dump()},
+    }
+    report = Report("Adapted embedder")
+    report.text(
+        "The box labelled these tracks itself, so the scores are agreement with it, and not accuracy."
+    )
+    report.facts("Results", metrics)
+    report.curves(run.curves())
+    report.facts("Settings", settings.model_dump())
+    run.finish(metrics, str(report))

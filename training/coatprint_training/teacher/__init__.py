@@ -1,0 +1,1 @@
+"""A large frozen detector that labels a farm's frames for the fast one."""
