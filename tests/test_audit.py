@@ -66,3 +66,10 @@ def test_unknown_sightings_are_named_or_enrolled_when_a_better_embedder_can_tell
     assert (farm.name_of(hers), farm.name_of(another)) == (None, None)
     audited(farm, [(hers, like(AXES[0], 0.9, 100)), (another, AXES[5])])
     assert farm.name_of(hers) == farm.name_of(first) != farm.name_of(another) is not None
+
+
+def test_a_tag_goes_with_the_cow_that_it_was_read_on(farm):
+    passages = [farm.visit(AXES[0]) for _ in range(4)]
+    farm.play(passages, [(each, "B") for each in passages[2:]])
+    audited(farm, [(each, AXES[1]) for each in passages[2:]])
+    assert (farm.see(AXES[0]).tag, farm.see(AXES[1]).tag) == (None, "B")

@@ -178,8 +178,8 @@ def test_a_newcomer_who_was_waited_for_is_enrolled_after_a_crash(farm, milking):
 
 
 def test_ids_made_before_the_route_was_known_are_merged(farm, milking):
-    plan = milking.plan(range(COWS))
-    plan[0, "exit"]["vector"] = like(plan[0, "entry"]["vector"], 0.36, 201)
+    plan = milking.plan(range(3 * COWS))
+    plan[0, "exit"]["vector"] = like(plan[0, "entry"]["vector"], 0.2, 201)
     names = milking.run(plan)
     assert any(isinstance(change, Merged) for change in farm.history)
     assert names[0, "entry"] == names[0, "exit"]
@@ -231,3 +231,12 @@ def test_after_any_traffic_a_subscriber_agrees_and_no_cow_was_in_two_places(tmp_
                 )
             if rng.random() < 0.5:
                 farm.restart()
+
+
+def test_a_newcomer_is_enrolled_when_the_galleries_fill_the_crop_budget(farm, milking):
+    milking.settle()
+    farm.budget = farm.store.crop_bytes / 2
+    farm.restart()
+    plan = milking.plan([40, 0, 41])
+    del plan[41, "exit"]
+    assert None not in milking.run(plan).values()

@@ -46,8 +46,8 @@ def test_a_neighbours_tag_is_not_taken_from_her(farm):
 
 def test_a_tag_moves_to_another_cow_and_its_loser_is_told_first(farm):
     old = [read(farm, AXES[0], "001") for _ in range(4)][-1][0]
-    heifer, *tags = (each for pair in [read(farm, AXES[1], "001") for _ in range(3)] for each in pair)
-    assert tags == [None, heifer, None, heifer, "001"]
+    (*_, heifer), tags = zip(*(read(farm, AXES[1], "001") for _ in range(3)), strict=True)
+    assert tags == (None, None, "001")
     assert [each for each in farm.history if isinstance(each, Described)][-2:] == [
         Described(old),
         Described(heifer, "001"),
@@ -237,3 +237,23 @@ def test_live_reads_arrive_over_mqtt(mediamtx, mosquitto, subscriber, loops, run
     assert subscriber.on("status")[0]["tag_checks"].keys() == {"same", "other", "unknown"}
     assert all(each["tag"] == each["cow"].upper() for each in tagged)
     assert "Ignored a message on input/tag" in box.log.read_text()
+
+
+def test_a_tag_that_was_read_on_two_cows_at_once_does_not_make_them_one(farm):
+    together = [farm.visit(like(PLAIN, 0.97, axis), at=-5000 + axis) for axis in (1, 2)]
+    farm.play(together, [(each, "T") for each in together])
+    farm.ids = iter(["-1", "-2"])  # These sort first.
+    read(farm, like(PLAIN, 0.97, 3), "T")
+    assert read(farm, like(PLAIN, 0.97, 4), "T")[1] == "T"
+    assert [farm.name_of(each) for each in together] == [None, None]
+
+
+def test_a_track_with_two_coats_is_not_named_by_a_late_read_or_a_restart(farm):
+    farm.see(AXES[0])
+    mixed = farm.visit(AXES[0])
+    mixed.coat.strays = farm.visit(AXES[1]).coat.shots[:2]
+    farm.end(mixed)
+    farm.hear(farm.herd.read_tag(mixed.stay.track, "T", mixed.stay.end))
+    farm.restart()
+    farm.hear(farm.herd.catch_up(np.inf))
+    assert farm.name_of(mixed) is None

@@ -83,19 +83,19 @@ class Herd:
 
         self._store.add_sighting(stay, verdict.cow)
         self._store.join([stay.track], step.visit.id)
-        look = (
-            self._keep_look(passage) if len(passage.coat.shots) >= ENOUGH_SHOTS and not step.taught else None
-        )
+        step.is_doubtful = passage.coat.is_doubtful
+        is_worth_keeping = len(passage.coat.shots) >= ENOUGH_SHOTS and not (step.taught or step.is_doubtful)
+        look = self._keep_look(passage) if is_worth_keeping else None
         step.parts.append(part := Part(stay, verdict.cow, look))
         step.ended, step.clean, step.claim = final, not passage.coat.strays, None
         if final:
             del self._shots[stay.track]
 
-        if not passage.coat.is_doubtful:
+        if not step.is_doubtful:
             self._settler.settle(step.visit, stay.end)
         self._settler.rethink(step, stay.end)
         self._settler.bind_tags(step.visit)
-        self.register.keep_to_budget()
+        self.register.keep_to_budget(self._settler.awaited_looks)
         self._verdicts.pop(stay.camera, None)
         return self._report(Sighted(stay, self._outcome(step, part, verdict)))
 

@@ -3,7 +3,7 @@
 import base64
 import logging
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from coatprint.arrays import Floats
 from coatprint.herd.gallery import Gallery, most_redundant
@@ -123,11 +123,11 @@ class Register:
         self._tags.bind(cow, tag)
         self.changes.append(Described(cow, tag))
 
-    def keep_to_budget(self) -> None:
+    def keep_to_budget(self, awaited: Collection[int] = ()) -> None:
         """Delete the oldest crops that no gallery needs, then thin galleries. Each cow keeps one look."""
         while self._store.crop_bytes > self._budget:
-            if (look := self._store.oldest_spare_look()) is None:
-                if len(looks := self.gallery.looks(self.gallery.fullest())) == 1:
+            if (look := self._store.oldest_spare_look(awaited)) is None:
+                if not self.gallery.cows or len(looks := self.gallery.looks(self.gallery.fullest())) == 1:
                     return
                 self.gallery.drop(look := most_redundant(looks))
             self._store.delete_look(look)

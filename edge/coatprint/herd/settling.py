@@ -53,6 +53,11 @@ class Settler:
         # Those that a crash left waiting for their next camera, and when to stop waiting.
         self._waiting = {step.visit: self._due(step.visit) for step in recent if step.visit in self._unnamed}
 
+    @property
+    def awaited_looks(self) -> set[int]:
+        """Those that a newcomer may yet be enrolled with."""
+        return {look.id for visit in self._waiting for look in visit.looks}
+
     def is_due(self, time: float) -> bool:
         return any(due <= time for due in self._waiting.values())
 
@@ -93,6 +98,7 @@ class Settler:
             self._register.move(records, cow)
         elif not self._register.set_apart(records):
             self._register.move(records, None)
+        self._tagging.review_split(str(records[0].cow), [record.stay.track for record in records])
         self._follow_register()
 
     def settle(self, visit: Visit, time: float) -> Visit:
@@ -142,7 +148,7 @@ class Settler:
 
     def _name(self, visit: Visit, cow: str | None, chance: float) -> None:
         name, chances = cow if chance >= NAME_AT else None, visit.chances or {}
-        for step in visit.steps:
+        for step in (each for each in visit.steps if not each.is_doubtful):
             for part in step.parts:
                 stands = part.cow and (part.cow in visit.own or chances.get(part.cow, 0) >= RETRACT_BELOW)
                 if part.cow != name and not stands:
@@ -169,6 +175,7 @@ class Settler:
         chances = self._weigher.weigh(visit)
         marked = [step for step in visit.seen if not self._weigher.likeness(step).plain]
         looks = [part.look for step in marked for part in step.parts if part.look and part.look.enrollable]
+        looks = [look for look in looks if self._store.has_look(look.id)]
         if chances[STRANGER] < ENROL_AT or not looks or any(heir.is_named for heir in heirs):
             return None
         # A fair likeness of a known cow may be a poor view of her. It gets an id only if it keeps coming.
@@ -251,7 +258,8 @@ class Settler:
             return
         for visit in {step.visit for step in self._handoff.steps.values()} | self._unnamed.keys():
             for part in visit.parts:
-                part.cow = names.get(part.stay.id, aliases.get(part.cow or "", part.cow))
+                cow = names.get(part.stay.id, part.cow)
+                part.cow = self._store.id_now(cow) if cow and cow in aliases else cow
             if visit.is_named:
                 self._strike(visit)
             visit.chances, visit.own = None, []

@@ -4,7 +4,7 @@ Nothing here commits: a change joins the transaction that also records its event
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 
 import numpy as np
@@ -223,9 +223,11 @@ class HerdStore:
         ]
         return look
 
-    def oldest_spare_look(self) -> int | None:
-        look: int | None = self._sql("SELECT min(id) FROM looks WHERE gallery_of IS NULL").fetchone()[0]
-        return look
+    def oldest_spare_look(self, but: Collection[int]) -> int | None:
+        spare = self._sql(
+            "SELECT id FROM looks WHERE gallery_of IS NULL ORDER BY id LIMIT ?", (len(but) + 1,)
+        )
+        return next((look for (look,) in spare.fetchall() if look not in but), None)
 
     def bytes_of_last_looks(self, candidate: int) -> int:
         """Return the size of what could never be deleted if this look became a new cow's first."""

@@ -30,6 +30,14 @@ class Tagging:
             elif tags.worn_by(cow) == tag:
                 self.register.tag(cow, tag)
 
+    def review_split(self, cow: str, tracks: list[str]) -> None:
+        """These tracks have left her id, and her tag may have been theirs."""
+        theirs, hers = {tag for track in tracks for tag in self.tags.read_on(track)}, self.tags.of(cow)
+        if hers in theirs and [read.tag for read in self.tags.reads_of_cow(cow)].count(hers) < TO_BIND:
+            self.register.tag(cow, None)
+        for tag in sorted(theirs):
+            self.review(tag)
+
     def _merge_its_ids(self, tag: str) -> None:
         """Two ids that were each read twice with one tag, and look alike, are one cow."""
         cows = [read.cow for read in self.tags.reads_of_tag(tag)]
@@ -54,6 +62,8 @@ class Tagging:
         """Give an id to a cow whose coat is too plain, or too like another's, to have earned one."""
         visits = {records[0].visit: records for records in map(self.store.visit_of, tracks)}
         seen = [records for records in visits.values() if any(each.look for each in records)]
+        # Of two in one picture, either may be the neighbour.
+        seen = [these for these in seen if not any(_meet(these, those) for those in seen)]
         agreeing = [records for records in seen if records is seen[0] or self._may_be_one(seen[0], records)]
         if len(agreeing) >= TO_BIND and (
             cow := self.register.set_apart([r for each in agreeing for r in each])
@@ -61,10 +71,12 @@ class Tagging:
             self.register.tag(cow, tag)
 
     def _may_be_one(self, these: list[Record], those: list[Record]) -> bool:
-        if any(this.stay.meets(that.stay) for this in these for that in those):
-            return False
         ours, theirs = (np.array([each.look.vector for each in side if each.look]) for side in (these, those))
         return any(
             self.recogniser.pair_odds(self.recogniser.likeness(each), theirs @ each).max() >= 1
             for each in ours
         )
+
+
+def _meet(these: list[Record], those: list[Record]) -> bool:
+    return any(this.stay.meets(that.stay) for this in these for that in those)

@@ -27,6 +27,7 @@ class Step:
     walked: bool = True
     parts: list[Part] = field(default_factory=list)
     ended: bool = False
+    is_doubtful: bool = False  # She may be two cows, and gets no name from her visit.
     clean: bool = True  # All her crops showed one coat.
     taught: bool = False  # A track adds only one look to a gallery, however long it is.
     claim: str | None = None  # Whom an open track passes for.
@@ -109,6 +110,7 @@ def visits_of(records: Iterable[Record]) -> list[Visit]:
                 visit.steps.append(step)
         step.stay = record.stay
         step.parts.append(Part(record.stay, record.cow, record.look))
+        step.is_doubtful = not (record.look or record.cow)  # The store does not say why she has no look.
         if record.look:
             step.vector, step.taught = record.look.vector, record.cow is not None
     return list(visits.values())
