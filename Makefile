@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 JETSON := $(wildcard /etc/nv_tegra_release)
 
-.PHONY: demo test test-runtime test-jetpack6 test-training test-gpu lint servers gstreamer gpu
+.PHONY: demo test test-runtime test-jetpack6 test-training test-trainers test-adapting test-gpu lint servers gstreamer gpu
 
 demo: .venv-demo/installed  ## Install the runtime alone and run the demo.
 	.venv-demo/bin/coatprint demo
@@ -13,8 +13,15 @@ test:  ## Install everything and run all checks that need no GPU.
 test-runtime: lint servers
 	$(BIN)/pytest --ignore=tests/training
 
-test-training: lint
-	$(BIN)/pytest -p no:cacheprovider tests/training
+test-training: test-trainers test-adapting  # In halves, so that both cores stay busy to the end.
+
+ADAPTING := tests/training/test_adapt.py tests/training/test_detectors.py
+
+test-trainers: lint
+	$(BIN)/pytest -p no:cacheprovider tests/training $(addprefix --ignore=,$(ADAPTING))
+
+test-adapting: lint
+	$(BIN)/pytest -p no:cacheprovider $(ADAPTING)
 
 # The runtime's tests again, on JetPack 6's Python and numpy.
 test-jetpack6: .venv-jetpack6/installed servers

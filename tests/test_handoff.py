@@ -60,7 +60,7 @@ def milking(farm):
 
 def poor(cow):
     """A view that alone is neither named nor enrolled."""
-    return like(AXES[cow], 0.48, 200)
+    return like(AXES[cow], 0.48, 160 + cow)
 
 
 def test_a_route_is_learned_from_the_traffic_and_survives_a_restart(milking, database):
@@ -68,7 +68,7 @@ def test_a_route_is_learned_from_the_traffic_and_survives_a_restart(milking, dat
     routes = Routes(database)
     assert (list(routes.into("exit")), list(routes.into("entry"))) == (["entry"], [])
     odds = routes.into("exit")["entry"].odds(np.array([3.0, 7.0, 11.0, 300.0]), None)  # Each stay takes 5 s.
-    assert odds[1] > 20 > 5 > max(odds[[0, 2, 3]])
+    assert odds[1] > 15 > 5 > max(odds[[0, 2, 3]])
     assert routes.patience("entry") > 7
     assert routes.patience("exit") == 0
 
@@ -123,7 +123,9 @@ def test_a_plain_cow_who_is_tagged_at_one_camera_is_named_at_the_next(milking):
 def test_cows_may_overtake_bypass_and_turn_back(milking):
     ids, plan = milking.settle(), milking.plan(range(COWS))
     plan[3, "exit"]["at"], plan[4, "exit"]["at"] = plan[4, "exit"]["at"], plan[3, "exit"]["at"]
-    plan[40, "exit"] = plan.pop((8, "exit")) | {"vector": AXES[40]}  # A stranger, just where she was due.
+    plan[40, "exit"] = plan.pop((8, "exit")) | {
+        "vector": like(AXES[8], -0.1, 40)
+    }  # A stranger, just where she was due.
     plan[12, "entry", "again"] = plan[12, "entry"] | {"at": plan[12, "entry"]["at"] + 60}
     names = milking.run(plan)
     assert names.pop((40, "exit")) not in ids

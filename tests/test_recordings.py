@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from barnyard import DAY_1, assert_is_the_ramp, error_line, ramp, remux
+from barnyard import DAY_1, assert_is_the_ramp, coatprint, error_line, ramp, remux
 from coatprint.video.decoders import Decoders
 from coatprint.video.recording import Recording, in_time_order
 
@@ -73,12 +73,12 @@ def test_joined_clips_of_two_sizes_run_on_in_time(tmp_path, frames):
     assert (found[0].size, found[-1].size) == ((160, 90), (120, 90))
 
 
-def test_a_file_without_a_time_is_dated_by_the_file_and_says_so(tmp_path, caplog):
+def test_a_file_without_a_time_is_dated_by_the_file_and_says_so(tmp_path):
     path = ramp(tmp_path / "clip.mp4", start=None)
     os.utime(path, (DAY_1 + 4, DAY_1 + 4))
     recording = Recording("lane", path, None, 5, 0.22)
     assert (recording.start, recording.clock_ok) == (pytest.approx(DAY_1), False)
-    assert "--start" in caplog.text
+    assert "--start" in coatprint("run", f"--camera=lane={path}").stderr
 
 
 def test_cameras_are_merged_in_time_order(tmp_path):

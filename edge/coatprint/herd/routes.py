@@ -12,6 +12,7 @@ from coatprint.arrays import Floats
 HORIZON = 900.0  # Seconds from one camera to the next, at most.
 REMEMBERED = 200  # Arrivals at each camera. Older ones are forgotten, so a route follows a changed barn.
 MAX_SHIFT = 4  # Places in the queue. Larger shifts are not told apart.
+MAX_WEIGHT = 25.0  # However seldom a stranger has stepped in, a coat that differs must still outweigh it.
 MIN_SHIFT = 0.01  # However well cows have kept their order, one may overtake.
 DOUBT = 1.0  # Each camera begins as if this many cows had come from nowhere, and as many had come back.
 MIN_RETURNS = 0.03  # However seldom cows come back to a camera, one may.
@@ -45,7 +46,8 @@ class Route:
     def __init__(self, arrivals: Sequence[Arrival], from_nowhere: float) -> None:
         chances = np.array([each.chance for each in arrivals])
         self.traffic = float(chances.sum())
-        self._weight = max(0.0, self.traffic - 1) / (from_nowhere + DOUBT)  # One cow alone may be chance.
+        onward = max(0.0, self.traffic - 1)  # One cow alone may be chance.
+        self._weight = min(onward / (from_nowhere + DOUBT), MAX_WEIGHT)
         bins = _bins(np.array([each.delay for each in arrivals]))
         self._delays = _BLUR[:, bins] @ chances / self.traffic
         self._typical = float(self._delays[bins] @ chances / self.traffic)
