@@ -149,7 +149,8 @@ def loaded(tmp_path, text):
         "time,camera,tag\n2026-08-14T12:00:01.5Z,lane,0999000123",
         "\ufeffTime; Camera ;TAG\r\n\r\n2026-08-14 14:00:01,5+02:00; Lane ;0999 000 123\r\n;;\r\n",
         "Reader 4\n\ntag\tkg\tcamera\ttime\n'0999000123\t612\tlane\t14.08.2026 12:00:01.500 UTC\n",
-        'time,camera,tag\r"8/14/2026 7:00:01.5 AM -0500","lane","0999000123"\r2026/08/14 12:00:09Z,lane,\r',
+        'time,camera,tag\r"8/14/2026 7:00:01.5 AM -0500","lane","0999000123"\r2026/08/14 12:00:09Z,lane,\r'
+        "2026-08-14T12:00:15Z,lane,NOREAD\r2026-08-14T12:00:25Z,lane,0000",
         "time,camera,tag\n2026-08-14T12:00:02Z,lane,0999000123\n2026-08-14T12:00:01.5Z,lane,0999000123",
     ],
     ids=["clean", "european", "titled", "american", "repeated"],
@@ -199,14 +200,16 @@ def test_recordings_with_a_file_of_reads(tmp_path, first_day):
         frame = min(
             range(len(first_day.truth)), key=lambda n: abs(first_day.truth[n].get(cow, [9])[0] - 0.55)
         )
-        rows += [f"{format_time(DAY_1 + day * DAY + frame / first_day.fps)},lane,00{cow}" for day in (0, 1)]
+        rows += [
+            f"{format_time(DAY_1 + day * DAY + frame / first_day.fps)},lane,00{cow + 1}" for day in (0, 1)
+        ]
     (tmp_path / "tags.csv").write_text("\n".join(rows))
     for day in range(3):
         arguments = ("--start", format_time(DAY_1 + day * DAY), "--events", tmp_path / str(day))
         log = coatprint(
             "run", f"--camera=lane={first_day.path}", "--tags", tmp_path / "tags.csv", *arguments
         ).stderr
-        expected = [f"00{cow}" if day else None for cow in range(4)]
+        expected = [f"00{cow + 1}" if day else None for cow in range(4)]
         assert [each["tag"] for each in read_events(tmp_path / str(day), "sighting")] == expected
         assert ("No read in" in log) == (day == 2)
     assert {each["tag"] for each in read_events(tmp_path / "2", "identity") if each["cow"]} == set(expected)
@@ -226,7 +229,10 @@ def test_live_reads_arrive_over_mqtt(mediamtx, mosquitto, subscriber, loops, run
                 answered.add(sighting["id"])
                 seconds = min(sighting["path"], key=lambda point: abs(point[1] - 0.5))[0]
                 time = format_time(parse_time(sighting["start"]) + seconds)
-                for payload in ("[]", json.dumps({"time": time, "camera": "lane", "tag": sighting["cow"]})):
+                for payload in (
+                    "[]",
+                    json.dumps({"time": time, "camera": "lane", "tag": sighting["cow"] + "1"}),
+                ):
                     subscriber.client.publish("coatprint/barn/input/tag", payload, 1)
         return any(each["tag"] for each in subscriber.on("herd/cow"))
 
@@ -235,7 +241,7 @@ def test_live_reads_arrive_over_mqtt(mediamtx, mosquitto, subscriber, loops, run
     assert box.wait(20) == 0
     tagged = [each for each in subscriber.on("herd/cow") if each["tag"]]
     assert subscriber.on("status")[0]["tag_checks"].keys() == {"same", "other", "unknown"}
-    assert all(each["tag"] == each["cow"].upper() for each in tagged)
+    assert all(each["tag"] == each["cow"].upper() + "1" for each in tagged)
     assert "Ignored a message on input/tag" in box.log.read_text()
 
 

@@ -28,11 +28,18 @@ REPEAT_SECONDS = 3.0  # A reader fires again and again while a cow stands in it.
 
 def _tag(text: str) -> str:
     tag = "".join(text.split()).removeprefix("'").upper()
-    if re.fullmatch(r"\d+([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}(,\d{3})+", tag):
+    if re.fullmatch(r"\d+([.,]\d+)?E\+\d+|\d+[.,]0+|\d{1,3}(,\d{3})+|\d{1,3}(\.\d{3}){2,}", tag):
         raise ValueError("a spreadsheet has turned it into a number. Export the tags again, as text")
     if not re.fullmatch(r"[A-Z0-9][A-Z0-9._-]{0,63}", tag):
         raise ValueError("give up to 64 letters, digits, dots, _ and -")
+    if _is_no_read(tag):
+        raise ValueError("it stands for no read, since it has no digit but 0")
     return tag
+
+
+def _is_no_read(text: str) -> bool:
+    """Readers write NOREAD, N/A or zeros for a cow that they missed. Such a tag would join all of them."""
+    return not any(each.isdigit() and each != "0" for each in text)
 
 
 def _time(text: Any) -> float:
@@ -114,7 +121,7 @@ def _read_file(path: Path) -> Iterator[TagRead]:
         for row in rows:
             cells = {name: cell.strip() for name, cell in zip(names, row, strict=False) if name in COLUMNS}
             # A reader may log a pass on which it read nothing, and joined files repeat their header.
-            if cells.get("tag", "?").lower() not in ("", "tag") and any(cells.values()):
+            if any(cells.values()) and not ("tag" in cells and _is_no_read(cells["tag"])):
                 yield TagRead.model_validate(cells)
     except pydantic.ValidationError as error:
         raise CoatprintError(f"{path}, line {first + rows.line_num}: {explain(error)}") from None
