@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from coatprint.errors import CoatprintError
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -12,3 +14,8 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+def require_new_folder(out: Path) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise CoatprintError(f"{out} is not empty. Give --out a new folder.")

@@ -22,6 +22,11 @@ _STYLE = (
 )
 
 
+AGREEMENT_ONLY = (
+    "A model labelled this data. All that follows is agreement with that model, and not accuracy."
+)
+
+
 class Report:
     def __init__(self, title: str) -> None:
         self._parts = [f"<!doctype html><meta charset=utf-8><style>{_STYLE}</style>"]

@@ -21,6 +21,7 @@ from coatprint.arrays import Floats
 from coatprint.box import open_decoders, open_herd
 from coatprint.config import Camera, Settings
 from coatprint.errors import CoatprintError
+from coatprint.files import require_new_folder
 from coatprint.frame import Frame
 from coatprint.herd.store import HerdStore
 from coatprint.messaging.outbox import Outbox
@@ -116,8 +117,7 @@ def make_tracklets(
     out: Path,
 ) -> str:
     """Write the data set, and return a line about it."""
-    if out.exists() and any(out.iterdir()):
-        raise CoatprintError(f"{out} is not empty. Give --out a new folder.")
+    require_new_folder(out)
     recordings = [Recording(name, path, None, HZ, cameras[name].torso_length[0]) for name, path in videos]
     for recording in recordings:
         recording.warn_if_undated("Its crops go to that day; if that is wrong, set the file's date.")

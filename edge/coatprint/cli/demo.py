@@ -18,7 +18,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from coatprint.box import run_box
 from coatprint.config import Settings
-from coatprint.errors import CoatprintError
+from coatprint.files import require_new_folder
 from coatprint.messaging.embedded import HOST, embedded_broker, free_port
 from coatprint.simulation.cow import Cow, random_cow
 from coatprint.simulation.lane import Lane, film
@@ -84,8 +84,7 @@ def main(options: argparse.Namespace) -> None:
     with ExitStack() as stack:
         folder = options.out or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise CoatprintError(f"{folder} is not empty. Give --out a new folder.")
+        require_new_folder(folder)
         port = free_port()
         broker = stack.enter_context(embedded_broker(port))
         subscriber = Subscriber(port)

@@ -21,9 +21,6 @@ class Gallery:
         self._looks: Floats = np.zeros((16, MAX_LOOKS), np.int64)  # 0 is an empty place.
         self._owners: dict[int, tuple[str, float]] = {}  # Each look's cow and time.
 
-    def __contains__(self, cow: str) -> bool:
-        return cow in self._rows
-
     def rows(self, cows: Iterable[str]) -> list[int]:
         return [self._rows[cow] for cow in cows if cow in self._rows]
 

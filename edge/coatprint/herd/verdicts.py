@@ -11,7 +11,6 @@ ENROL_AT = 0.5  # That she is a stranger. A second id for one cow is no wrong na
 NAME_AT = 0.95
 LEARN_AT = 0.98
 JOIN_AT = 0.98
-MERGE_AT = 0.99
 RETRACT_BELOW = 0.2
 MAX_CONFIDENCE = 0.9999
 

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import logging
 from dataclasses import asdict
 from pathlib import Path
 
@@ -25,8 +24,6 @@ from coatprint_training.report import Report
 from coatprint_training.runs import Run
 from coatprint_training.trainer import cpu_has_bfloat16, fit
 
-log = logging.getLogger(__name__)
-
 MIN_COWS, MIN_LOOKS, MIN_RETURNS = 8, 40, 5
 MIN_AGREEMENT = 0.8  # The share of looks that must be more like their own cow than like nine in ten others.
 MIN_GAIN = 0.02  # In surprise.
@@ -39,7 +36,7 @@ def adapt_embedder(folder: Path, active: Bundle, calibration: Calibration, run: 
     """Train into `run` on the sample in `folder`, and say how it did. Raise LeftAlone unless it is better."""
     sample, old = Sample.load(folder), Embedder(active, Devices("cpu"))
     _require_enough(sample, np.arange(len(sample)))
-    looks = _consistent(sample, judging.vectors_of(sample, np.arange(len(sample)), old), calibration)
+    looks = _consistent(sample, judging.vectors_of(sample, np.arange(len(sample)), old))
     _require_enough(sample, looks)
     if not run.finished:
         before = judging.judge(sample, looks, old, old.strangers, calibration, in_service=True)
@@ -81,7 +78,7 @@ def _require_enough(sample: Sample, looks: Floats) -> None:
             )
 
 
-def _consistent(sample: Sample, vectors: Floats, calibration: Calibration) -> Floats:
+def _consistent(sample: Sample, vectors: Floats) -> Floats:
     """Return the looks to use. Damaged or mixed-up crops show as cows that do not look like themselves."""
     similarities, cow = vectors @ vectors.T, np.asarray(sample.cow)
     hers, others = (cow[:, None] == cow) & ~np.eye(len(cow), dtype=bool), cow[:, None] != cow

@@ -19,7 +19,7 @@ from coatprint_training.data.stream import stream
 from coatprint_training.detector.batches import Batches
 from coatprint_training.detector.evaluation import draw_examples, in_torch, search, thresholds
 from coatprint_training.detector.scoring import Tally, mean_precision
-from coatprint_training.report import Report
+from coatprint_training.report import AGREEMENT_ONLY, Report
 from coatprint_training.runs import Run, Settings
 from coatprint_training.starting import starting_point
 from coatprint_training.trainer import cpu_has_bfloat16, fit
@@ -110,9 +110,7 @@ def evaluate_detector(run: Run, data: FrameSet, training: dict[str, Any]) -> dic
     metrics |= {key: training[key] for key in ("steps", "best_step") if key in training} | thresholds(sure)
     report = Report(f"Detector {run.folder.resolve().name}")
     if data.model_labelled:
-        report.text(
-            "A model labelled this data. All that follows is agreement with that model, and not accuracy."
-        )
+        report.text(AGREEMENT_ONLY)
     report.facts("Results on the test split", metrics)
     report.curves(run.curves())
     draw_examples(report, data.split(TEST), found, sure)

@@ -18,7 +18,7 @@ from coatprint_training.data.files import TEST, TRAIN
 from coatprint_training.embedder.evaluation import vectors_of
 from coatprint_training.evaluation import figures, identification
 from coatprint_training.evaluation.identification import Embed, Neighbours, all_vectors, chunks_of
-from coatprint_training.report import Report
+from coatprint_training.report import AGREEMENT_ONLY, Report
 from coatprint_training.runs import Run
 
 MAX_UNSEEN, MAX_PROJECTED, OPEN_SET_DRAWS = 6000, 3000, 20
@@ -52,9 +52,7 @@ def evaluate_embedder(
 
     report = Report(f"Embedder {run.folder.resolve().name}")
     if data.model_labelled:
-        report.text(
-            "A model labelled this data. All that follows is agreement with that model, and not accuracy."
-        )
+        report.text(AGREEMENT_ONLY)
     report.facts("Results on the test split", metrics)
     report.curves(run.curves())
     if draw:

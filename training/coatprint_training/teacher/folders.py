@@ -10,8 +10,7 @@ from typing import Any
 
 from coatprint import clips
 from coatprint.arrays import Image
-from coatprint.errors import CoatprintError
-from coatprint.files import write_atomically
+from coatprint.files import require_new_folder, write_atomically
 from coatprint.pictures import as_jpeg
 from coatprint.progress import with_progress
 from coatprint.video.decoders import Decoders
@@ -37,8 +36,7 @@ class Labelled:
 def label_files(
     paths: Sequence[Path], out: Path, torso_length: tuple[float, float], every: float, backbone: str | None
 ) -> str:
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise CoatprintError(f"{out} is not empty. Give --out a new folder.")
+    require_new_folder(out)
     pictures = [path for path in paths if path.suffix.lower() in files.PICTURES]
     files.inspect(pictures, len(pictures))
     videos = {
