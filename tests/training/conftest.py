@@ -15,6 +15,7 @@ def quick(monkeypatch):
     # Other tests run beside these, and torch's idle threads spin.
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     torch.set_num_threads(1)
+    torch.manual_seed(0)
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # Compiling UMAP takes longer than mapping a few crops.
 
 

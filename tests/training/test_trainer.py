@@ -83,9 +83,10 @@ from test_trainer import SETTINGS, Line
 
 def batches(first):
     for step in range(first, 30 if sys.argv[1] == "half" else 1000):
-        inputs = torch.randn(8, 1)
+        inputs = torch.randn(8, 1, generator=torch.Generator().manual_seed(step))
         yield inputs, (1, 3)[distributed.rank()] * inputs + 1
 
+torch.manual_seed(0)
 trainer.CHECKPOINT_SECONDS = 0
 with distributed.joined():
     for sys.argv[1] in ("half", "rest"):  # Each has its own folder, as on two machines.
@@ -105,7 +106,7 @@ def test_two_processes_learn_from_each_others_data_and_resume_together(tmp_path,
     (tmp_path / "sharing.py").write_text(SHARING)
     torchrun("sharing.py", "half", cwd=tmp_path)
     leader, other = (json.loads((tmp_path / f"result{rank}").read_text()) for rank in (0, 1))
-    assert leader == [pytest.approx(2, abs=0.3), 60]
+    assert leader == [pytest.approx(2, abs=0.15), 60]
     assert other[1] == 60
     assert not (tmp_path / "rank1").exists()
 
