@@ -94,6 +94,7 @@ def build_parser() -> Parser:
         choices=("detector", "embedder", "teacher"),
         help="train one of the two, or the teacher's head",
     )
+    starter.add_argument("--start", metavar="RUN|BUNDLE", type=Path, help="go on from these weights")
 
     adapt = commands.add_parser("adapt", help="improve a box's models from what it has stored, while it runs")
     adapt.add_argument("--state", metavar="DIR", type=Path, help="the box's, or a `coatprint backup` of it")

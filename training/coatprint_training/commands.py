@@ -7,7 +7,7 @@ from typing import Any
 
 from coatprint.config import load_settings, torso_length_flag
 from coatprint.errors import CoatprintError
-from coatprint_export.bundle import check_destination
+from coatprint.files import require_new_folder
 from coatprint_training import distributed
 from coatprint_training.adapt import adapting
 from coatprint_training.data import files
@@ -76,7 +76,9 @@ def _scored_on(run: Run, digest: str, data: Path) -> Run:
 
 
 def starter(options: argparse.Namespace) -> str:
-    runs = train_starter(options.out, options.only, options.minutes, options.seed, not options.from_scratch)
+    runs = train_starter(
+        options.out, options.only, options.minutes, options.seed, not options.from_scratch, options.start
+    )
     return f"Next: coatprint-export {' '.join(str(run.folder) for run in runs)} --out BUNDLE"
 
 
@@ -84,7 +86,7 @@ def adapt(options: argparse.Namespace) -> str:
     if distributed.count() > 1:
         raise CoatprintError("Adapting runs in one process. Start it without torchrun.")
     if options.out:
-        check_destination(options.out)
+        require_new_folder(options.out)
     settings = load_settings(options.config, state=options.state)
     return adapting.adapt(settings, options.minutes, options.only, options.out, options.teacher)
 

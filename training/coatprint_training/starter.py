@@ -1,14 +1,16 @@
 """The recipes of the starter models, which learn from the simulator alone."""
 
 import functools
+import itertools
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from coatprint.errors import CoatprintError
 from coatprint.inference.manifest import ROLES
 from coatprint_training import distributed
-from coatprint_training.architectures import new_model, trained_part
+from coatprint_training.architectures import first_model, settings_in, trained_part
 from coatprint_training.data.stream import stream
 from coatprint_training.detector import simulated as scenes
 from coatprint_training.detector.evaluation import on_the_simulator
@@ -34,7 +36,7 @@ RECIPES = {
         role="embedder",
         backbone="resnet18.a1_in1k",
         data="simulator",
-        steps=2_200,
+        steps=6_000,
         batch=192,
         learning_rate=2e-3,
         weight_decay=0.05,
@@ -55,27 +57,34 @@ VALIDATION_SIZES = (60, 1500)
 
 
 def train_starter(
-    out: Path, only: str | None, minutes: float | None, seed: int, pretrained: bool
+    out: Path, only: str | None, minutes: float | None, seed: int, pretrained: bool, start: Path | None = None
 ) -> list[Run]:
     """Train each model that is not finished yet. `minutes` is shared equally between them."""
     names = [only] if only else list(ROLES)
     recipes, runs = [RECIPES[name] for name in names], [Run(out / name) for name in names]
+    for name, recipe in zip(names, recipes, strict=True) if start else ():
+        theirs = settings_in(start or out, recipe.role)
+        if (theirs.recipe, theirs.backbone, theirs.data) != (recipe.recipe, recipe.backbone, recipe.data):
+            raise CoatprintError(f"{start} holds no starter {name}. Name one that does, or give --only.")
     for recipe, run in zip(recipes, runs, strict=True):
         chosen = {
             "minutes": minutes and minutes / len(recipes),
             "seed": seed,
             "pretrained": pretrained,
+            "start": start and start.resolve().name,
             "bfloat16": recipe is not RECIPES["detector"] and cpu_has_bfloat16(),
         }
         if run.begin(settings := recipe.model_copy(update=chosen)):
-            _train(run, settings)
+            _train(run, settings, start)
     return runs
 
 
-def _train(run: Run, settings: Settings) -> None:
-    torch.manual_seed(settings.seed)
-    model, is_detector = new_model(settings, settings.pretrained), settings.role == "detector"
+def _train(run: Run, settings: Settings, start: Path | None) -> None:
+    is_detector = settings.role == "detector"
     generate = functools.partial((scenes if is_detector else crops).batches, size=settings.batch)
+    typical, _ = next(generate(np.random.default_rng(settings.seed), itertools.count()))
+    torch.manual_seed(settings.seed)
+    model = first_model(settings, start, torch.from_numpy(typical))
     if isinstance(model, Teacher):
         progress = fit(model.head, functools.partial(teaching.batches, model, settings), settings, run)
     else:

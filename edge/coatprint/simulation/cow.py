@@ -36,6 +36,14 @@ class Cow:
     def white_share(self) -> float:
         return float((_back(self.pattern) > 0).mean())
 
+    @property
+    def sketch(self) -> Floats:
+        """Roughly where her back is white. A small mark on black, or on white, counts for much."""
+        shares = cv2.resize(
+            (_back(self.pattern) > 0).astype(np.float32), (8, 4), interpolation=cv2.INTER_AREA
+        )
+        return np.asarray(np.arcsin(np.sqrt(shares.clip(0, 1)))).ravel()
+
     def look_alike(self, rng: Rng) -> "Cow":
         """Return another cow with the same kind of markings in about the same places."""
         pattern = _warped(rng, self.pattern, rng.uniform(3, 7), 22)
