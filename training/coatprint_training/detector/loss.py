@@ -16,6 +16,7 @@ TORSO_PIXELS = 64  # Pictures are scaled to make a torso about this long.
 # Channels of the head. The axis is twice the heading, so it is the same for a cow and her reverse
 # and can be learned even where head and tail look alike.
 CENTRE, OFFSET, SIZE, AXIS, FORWARD = slice(0, 1), slice(1, 3), slice(3, 5), slice(5, 7), slice(7, 9)
+HALF_TURN = (1, -1, -1, 1, 1, 1, 1, -1, -1)  # What turning the picture does to each.
 
 
 def targets(labels: Sequence[Label], shape: tuple[int, int]) -> Floats:

@@ -1,7 +1,9 @@
 """`coatprint-train label`: pictures and videos in, a model-labelled data set for a detector out."""
 
 import json
+import logging
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from typing import Any
 
 from coatprint import clips
 from coatprint.arrays import Image
+from coatprint.errors import CoatprintError
 from coatprint.files import require_new_folder, write_atomically
 from coatprint.pictures import as_jpeg
 from coatprint.progress import with_progress
@@ -21,6 +24,8 @@ from coatprint_training.data.frames import Label
 from coatprint_training.detector.evaluation import draw
 from coatprint_training.report import Report
 from coatprint_training.teacher.labelling import Labeller
+
+log = logging.getLogger(__name__)
 
 SHEET_PICTURES = 60
 
@@ -48,7 +53,7 @@ def label_files(
 
     def labelled() -> Iterator[Labelled]:
         for number, path in enumerate(with_progress(paths, "The teacher is labelling")):
-            name = f"images/{number:06}-{path.stem[:40]}"
+            name = f"images/{number:06}-{_plain(path.stem)}"
             if path not in videos:
                 yield Labelled(name, *labeller.still(path, torso_length), torso_length)
                 continue
@@ -71,6 +76,10 @@ def label_files(
     )
 
 
+def _plain(stem: str) -> str:
+    return re.sub(r"[^\w-]", "_", stem[:40])
+
+
 def _drawn(labelled: Labelled) -> Image:
     picture = labelled.picture.copy()
     for torso, kind in labelled.labels:
@@ -83,13 +92,18 @@ def _clips(
 ) -> Iterator[list[tuple[float, Image]]]:
     """Yield a few frames every so many seconds."""
     begins, clip = 0.0, []
-    with closing(recording.frames(Decoders("software"))) as frames:
-        for frame in frames:
-            if frame.time >= begins:
-                clip.append((frame.time, frame.bgr(clips.kept_size(frame.size, torso_length))))
-            if len(clip) == clips.FRAMES:
-                yield clip
-                begins, clip = clip[0][0] + every, []
+    try:
+        with closing(recording.frames(Decoders("software"))) as frames:
+            for frame in frames:
+                if frame.time >= begins:
+                    clip.append((frame.time, frame.bgr(clips.kept_size(frame.size, torso_length))))
+                if len(clip) == clips.FRAMES:
+                    yield clip
+                    begins, clip = clip[0][0] + every, []
+    except CoatprintError as error:  # It must not cost the hours that other files have taken.
+        log.warning("%s", error)
+    if not begins:
+        log.warning("%s has no second of video, so nothing of it is labelled.", recording.path)
 
 
 def write_labels(labelled: Iterable[Labelled], out: Path) -> dict[str, int]:

@@ -18,6 +18,7 @@ from coatprint.tracking.tracker import Tracker
 from coatprint_training.architectures import load_model
 from coatprint_training.data.frames import Kind, Label
 from coatprint_training.detector.evaluation import in_torch
+from coatprint_training.teacher.model import Teacher
 from coatprint_training.teacher.training import SHIPPED
 
 MIRRORS = ((1, 1), (-1, -1), (-1, 1), (1, -1))  # A still is seen in each, as if they were frames.
@@ -29,16 +30,19 @@ class Labeller:
     def __init__(self, backbone: str | None = None) -> None:
         thresholds = SHIPPED.metrics()["thresholds"]
         self._sure = thresholds["sure_score"]
-        self._detector: Detector = in_torch(
-            load_model(SHIPPED, backbone), thresholds["weak_score"], quick=True
-        )
+        teacher = load_model(SHIPPED, backbone)
+        assert isinstance(teacher, Teacher)
+        teacher.looks_twice = False  # Here each frame is seen in another mirror.
+        self._detector: Detector = in_torch(teacher, thresholds["weak_score"], quick=True)
 
     def still(self, path: Path, torso_length: tuple[float, float]) -> tuple[Image, list[Label]]:
         picture = _shrunk(read_picture(str(path)), torso_length)
         found = [self._find(picture, torso_length, mirror) for mirror in MIRRORS]
         tracks = self._follow([(0.2 * index, picture) for index in range(len(found))], found)
         labels = [Label(track.torso, _kind(track)) for track in tracks]
-        return picture, labels + _doubts([each for finds in found for each in finds], labels, found)
+        return picture, labels + _doubts(
+            [each for finds in found for each in finds], labels, found, self._sure
+        )
 
     def clip(
         self, frames: Sequence[tuple[float, Image]], torso_length: tuple[float, float]
@@ -99,7 +103,7 @@ def _kind(track: Track) -> Kind:
 
 
 def _doubts(
-    finds: Iterable[Detection], labels: list[Label], found: Sequence[list[Detection]], sure: float = 1
+    finds: Iterable[Detection], labels: list[Label], found: Sequence[list[Detection]], sure: float
 ) -> list[Label]:
     """A find that made no track is taught as floor only if it was a flicker. Otherwise it is left open."""
     doubts: list[Label] = []

@@ -46,6 +46,7 @@ class Teacher(nn.Module):
             "colour": "bgr",
         }
         self.backbone, self.head = _load(backbone), Head()
+        self.looks_twice = True
 
     def features(self, images: Tensor) -> Tensor:
         """Take uint8 BGR [N, H, W, 3] and return [N, channels, H / 14, W / 14]."""
@@ -64,7 +65,11 @@ class Teacher(nn.Module):
         return torch.cat(read, dim=2).transpose(1, 2).reshape(count, -1, rows, columns)
 
     def forward(self, images: Tensor) -> Tensor:
-        return read_maps(self.head(self.features(images)), "headed", SCALE)
+        maps = self.head(self.features(images))
+        if self.looks_twice:  # A puddle or a shadow seldom looks like a cow both ways up.
+            turned = self.head(self.features(images.float().flip(1, 2))).flip(2, 3)
+            maps = (maps + turned * turned.new_tensor(loss.HALF_TURN)[:, None, None]) / 2
+        return read_maps(maps, "headed", SCALE)
 
 
 def _load(backbone: str) -> Any:
