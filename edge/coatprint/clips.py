@@ -26,6 +26,7 @@ _MOVED_LEVELS, _MOVED_SHARE = 20, 0.01
 @dataclass(frozen=True)
 class Clip:
     id: int
+    kind: Kind
     torso_length: tuple[float, float]
 
     def frames(self, database: sqlite3.Connection) -> list[tuple[float, Image]]:
@@ -117,7 +118,7 @@ def kept_size(size: Size, torso_length: tuple[float, float]) -> Size:
 def stored_clips(database: sqlite3.Connection) -> list[Clip]:
     """Return the newest of each camera and kind first, then the next newest, and so on."""
     rows = database.execute(
-        "SELECT id, far, near FROM clips "
+        "SELECT id, kind, far, near FROM clips "
         "ORDER BY row_number() OVER (PARTITION BY camera, kind ORDER BY id DESC), id DESC"
     )
-    return [Clip(clip, (far, near)) for clip, far, near in rows]
+    return [Clip(clip, kind, (far, near)) for clip, kind, far, near in rows]

@@ -64,7 +64,7 @@ class Feeder:
                     )
                     shown = time.monotonic()
         if not self.stopping.is_set():
-            pipeline.finish()
+            pipeline.finish(is_over=True)
         for recording in unfinished:
             pipeline.abandon_tracks(recording.camera)
             reporter.camera_status(time.time(), recording.camera, "stopped")
@@ -108,4 +108,4 @@ class Feeder:
         for name in settings.cameras:
             pipeline.end_tracks(name)
             reporter.camera_status(time.time(), name, "stopped")
-        pipeline.finish()
+        pipeline.finish(is_over=False)

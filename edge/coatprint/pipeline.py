@@ -145,18 +145,18 @@ class Pipeline:
                 self._reporter.ended(track, UNKNOWN)
 
     def catch_up(self, time: float, camera: str | None = None) -> None:
-        """Decide about newcomers who have not reached their next camera."""
+        """Decide about newcomers who have not reached their next camera, and rounds that are over."""
         if self._herd.is_due(time):
             self.change(time, camera, lambda: self._herd.catch_up(time))
 
-    def finish(self) -> None:
-        """Decide about all newcomers, because no more frames will come."""
+    def finish(self, is_over: bool) -> None:
+        """Decide about all newcomers. Unless the traffic `is_over`, the roll is left to the next run."""
         if self._herd.is_due(math.inf):
             view = max(self._views.values(), key=lambda each: each.time)
             self.change(
                 max(view.time, self._herd.last_seen),
                 view.tracker.camera,
-                lambda: self._herd.catch_up(math.inf),
+                lambda: self._herd.catch_up(math.inf, is_over),
             )
 
     def change(

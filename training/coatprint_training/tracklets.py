@@ -136,7 +136,7 @@ def make_tracklets(
                 for frame in frames:
                     cutter.cut(frame)
             cutter.end_tracks(recording.camera)
-        cutter.finish()
+        cutter.finish(is_over=True)
         tracklets = _tracklets(cutter, database, rule)
         if not tracklets:
             raise CoatprintError(

@@ -1,6 +1,6 @@
 """The vectors of each enrolled cow, held as one array so that a match is one product."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -48,8 +48,9 @@ class Gallery:
                 cosines[self._rows[cow], self._looks[self._rows[cow]] == look] = NO_LOOK
         return np.asarray(cosines)
 
-    def similarity(self, cow: str, vector: Floats) -> float:
-        return max(float(look @ vector) for look in self.looks(cow).values())
+    def similarity(self, cow: str, vector: Floats, without: Collection[int] = ()) -> float:
+        looks = (each for look, each in self.looks(cow).items() if look not in without)
+        return max((float(each @ vector) for each in looks), default=NO_LOOK)
 
     def looks(self, cow: str) -> dict[int, Floats]:
         if (row := self._rows.get(cow)) is None:

@@ -113,8 +113,8 @@ class Herd:
     def is_due(self, time: float) -> bool:
         return self._settler.is_due(time)
 
-    def catch_up(self, time: float) -> list[Change]:
-        self._settler.catch_up(time)
+    def catch_up(self, time: float, call_rolls: bool = True) -> list[Change]:
+        self._settler.catch_up(time, call_rolls)
         return self._report()
 
     def act_on(self, findings: Findings) -> list[Change]:

@@ -22,6 +22,13 @@ PLAIN_ODDS = 5.0  # One plain coat is like the next, so a match says only that s
 
 
 @dataclass(frozen=True)
+class Match:
+    odds: Floats  # For each row of the gallery.
+    crowding: float
+    plain: bool
+
+
+@dataclass(frozen=True)
 class Likeness:
     odds: Odds
     crowding: float
@@ -44,6 +51,16 @@ class Recogniser:
         """Before looking, a track is any one cow with a chance of one in this many."""
         return len(self.gallery.cows) + self.outsiders
 
+    def match(self, vector: Floats, without: Collection[int], excluded: Iterable[str]) -> Match:
+        """Match a vector against all looks but `without`."""
+        gallery, to_strangers = self.gallery, self.strangers @ vector
+        comparison = matching.compare(
+            gallery.similarities(vector, without), to_strangers, gallery.rows(excluded)
+        )
+        plain = matching.crowding(to_strangers) >= self.calibration.too_plain
+        odds = np.minimum(matching.odds(comparison, self.calibration), PLAIN_ODDS if plain else np.inf)
+        return Match(odds, comparison.crowding, plain)
+
     def likeness(
         self,
         vector: Floats,
@@ -51,24 +68,23 @@ class Recogniser:
         excluded: Iterable[str] = (),
         also: Iterable[str] = (),
     ) -> Likeness:
-        """Match a vector against all looks but `without`. The likeliest cows are listed, and `also` these."""
-        gallery, to_strangers = self.gallery, self.strangers @ vector
-        similarities = gallery.similarities(vector, without)
-        comparison = matching.compare(similarities, to_strangers, gallery.rows(excluded))
-        plain = matching.crowding(to_strangers) >= self.calibration.too_plain
-        all_odds = np.minimum(matching.odds(comparison, self.calibration), PLAIN_ODDS if plain else np.inf)
+        """List the likeliest cows of a match, and `also` these."""
+        gallery, match = self.gallery, self.match(vector, without, excluded)
+        all_odds = match.odds
         likeliest: Iterable[int] = (
             np.argpartition(-all_odds, min(LISTED, len(all_odds) - 1))[:LISTED] if len(all_odds) else []
         )
         rows = [row for row in {*likeliest, *gallery.rows(also)} if all_odds[row] > 0]
         odds = {gallery.cows[row]: float(all_odds[row]) for row in sorted(rows)}
         others = float(np.delete(all_odds, rows).sum())
-        for row in rows:
-            if all_odds[row] > 1 and (rival := self.store.rival(gallery.cows[row])) is not None:
-                others += all_odds[row] * matching.rival_odds(
-                    similarities[row].max(), rival, self.calibration
-                )
-        return Likeness(odds | {OTHERS: others}, comparison.crowding, plain)
+        others += sum(each * self.rival_odds(cow, vector, without) for cow, each in odds.items() if each > 1)
+        return Likeness(odds | {OTHERS: others}, match.crowding, match.plain)
+
+    def rival_odds(self, cow: str, vector: Floats, without: Collection[int] = ()) -> float:
+        """Return the odds that a match with her is the look-alike who was once seen beside her."""
+        if (rival := self.store.rival(cow)) is None:
+            return 0.0
+        return matching.rival_odds(self.gallery.similarity(cow, vector, without), rival, self.calibration)
 
     def pair_odds(self, likeness: Likeness, similarities: Floats) -> Floats:
         """Return the odds that the coat of `likeness` is each of the coats that are this similar to it."""

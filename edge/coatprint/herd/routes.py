@@ -118,6 +118,27 @@ class Routes:
             self._returns[camera] = min(1, max(MIN_RETURNS, (seen / RECOGNISED + DOUBT) / (expected + DOUBT)))
         return self._returns[camera]
 
+    def is_entrance(self, camera: str) -> bool:
+        """Tell whether many of its cows come from no other camera."""
+        traffic = sum(route.traffic for source, route in self.into(camera).items() if source != camera)
+        return traffic <= (1 - ONWARD) * len(self._arrivals[camera])
+
+    def on_the_way(self, camera: str) -> set[str]:
+        """Return the cameras that many of its cows come from or go to, and those before and after them."""
+        found = [camera]
+        for each in found:
+            found += sorted(self._neighbours(each) - set(found))
+        return set(found[1:])
+
+    def _neighbours(self, camera: str) -> set[str]:
+        least = ONWARD * len(self._arrivals[camera])
+        return {
+            other
+            for other in list(self._arrivals)
+            for route in (self.into(camera).get(other), self.into(other).get(camera))
+            if route and route.traffic >= least
+        }
+
     def patience(self, camera: str) -> float:
         """Return how many seconds to wait for a cow who has left this camera: 0 if most go nowhere."""
         routes = [

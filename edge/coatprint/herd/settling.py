@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections import deque
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,11 +11,16 @@ from coatprint.herd.audit import Findings
 from coatprint.herd.duplicates import Duplicates
 from coatprint.herd.recognition import OTHERS, STRANGER, likeliest, mixed
 from coatprint.herd.register import Register
+from coatprint.herd.rollcall import RollCall
+from coatprint.herd.rounds import Rounds
 from coatprint.herd.routes import HORIZON
 from coatprint.herd.store import Record
 from coatprint.herd.tagging import Tagging
+from coatprint.herd.unnamed import UNNAMED_LOOKS, Unnamed
 from coatprint.herd.verdicts import (
     ENROL_AT,
+    FAINT_ODDS,
+    FAIR_ODDS,
     JOIN_AT,
     LEARN_AT,
     NAME_AT,
@@ -23,10 +29,9 @@ from coatprint.herd.verdicts import (
 from coatprint.herd.visits import Step, Visit, visits_of
 from coatprint.herd.weighing import Weigher
 
-UNNAMED_LOOKS = 500  # This many recent sightings without a name can still be given one.
-RECHECKED = 12  # Of those, the nearest to a new look; and of a camera's tracks, the latest.
+RECHECKED = 12  # Of a camera's latest tracks.
 RELOADED = 2000  # Sightings that are read at a start, to hand off from.
-FAIR_ODDS = 0.12  # That she is one known cow, against her being any stranger.
+DEFERRED_LOOKS = 100  # So many that wait for a roll are kept past the crop budget's other claims.
 MAX_STEPS = 8  # Of a visit. At a feed fence one might never end.
 
 
@@ -37,7 +42,9 @@ class Settler:
         self._recogniser, self._tags = weigher.recogniser, weigher.tags
         self._duplicates = Duplicates(self._store, self._recogniser, self._handoff.routes, self._tags)
         self._tagging = Tagging(self._store, self._tags, register, self._recogniser, self._duplicates)
+        self._rounds, self._deferred = Rounds(self._store), deque[int](maxlen=DEFERRED_LOOKS)
         self._recall()
+        self._roll = RollCall(weigher, register, self._duplicates, self._unnamed)
 
     def _recall(self) -> None:
         """Take up the latest visits, and those that still lack a name."""
@@ -49,23 +56,28 @@ class Settler:
         recent = [step for visit in visits for step in visit.steps if abs(now - step.stay.end) <= HORIZON]
         for step in sorted(recent, key=lambda each: each.stay.arrived):
             self._handoff.add(step)
-        self._unnamed = dict.fromkeys(each for each in visits if each.looks and not each.is_named)
+            self._rounds.note(step.stay)
+        self._unnamed = Unnamed(visits)
         # Those that a crash left waiting for their next camera, and when to stop waiting.
         self._waiting = {step.visit: self._due(step.visit) for step in recent if step.visit in self._unnamed}
 
     @property
     def awaited_looks(self) -> set[int]:
         """Those that a newcomer may yet be enrolled with."""
-        return {look.id for visit in self._waiting for look in visit.looks}
+        return {look.id for visit in self._waiting for look in visit.looks} | {*self._deferred}
 
     def is_due(self, time: float) -> bool:
-        return any(due <= time for due in self._waiting.values())
+        return any(due <= time for due in self._waiting.values()) or bool(self._rounds.over(time))
 
-    def catch_up(self, time: float) -> None:
-        """Decide about the newcomers who have not reached their next camera by this time."""
+    def catch_up(self, time: float, call_rolls: bool) -> None:
+        """Decide about newcomers who have not reached their next camera, and about rounds that are over."""
         for visit in [visit for visit, due in self._waiting.items() if due <= time]:
             if visit in self._waiting:
                 self.bind_tags(self.settle(visit, time))
+        for camera in self._rounds.over(time) if call_rolls else ():
+            self._review_tags(each.stay.track for each in self._roll.call(self._rounds.close(camera)))
+            if not self._rounds.over(math.inf):
+                self._deferred.clear()
 
     def act_on(self, findings: Findings) -> None:
         """Carry out an audit, as far as it still holds, and try all unnamed visits again."""
@@ -78,7 +90,7 @@ class Settler:
             cow, other = map(store.id_now, pair)
             if cow != other and not self._duplicates.are_two(cow, other):
                 self._merge(cow, other)
-        for visit in list(self._unnamed):
+        for visit in self._unnamed:
             visit.match_afresh()
             if visit in self._unnamed:
                 self.bind_tags(self.settle(visit, self.last_seen))
@@ -125,17 +137,11 @@ class Settler:
         ):
             cow, chance = enrolled, 1.0
         self._name(visit, cow, chance * visit.sureness)
-
-        if visit.is_named:
-            self._unnamed.pop(visit, None)
-        elif visit.looks:
-            self._unnamed[visit] = None
-            if len(self._unnamed) > UNNAMED_LOOKS:
-                del self._unnamed[next(iter(self._unnamed))]
+        self._unnamed.review(visit)
         return visit
 
     def _strike(self, visit: Visit) -> None:
-        self._unnamed.pop(visit, None)
+        self._unnamed.discard(visit)
         self._waiting.pop(visit, None)
 
     def _sure_source(self, visit: Visit) -> Step | None:
@@ -178,24 +184,24 @@ class Settler:
         looks = [look for look in looks if self._store.has_look(look.id)]
         if chances[STRANGER] < ENROL_AT or not looks or any(heir.is_named for heir in heirs):
             return None
-        # A fair likeness of a known cow may be a poor view of her. It gets an id only if it keeps coming.
-        if likeliest(chances)[1] > FAIR_ODDS * chances[STRANGER] and not self._has_come_before(visit):
+        if self._may_be_known(visit, likeliest(chances)[1] / chances[STRANGER]):
+            self._deferred += {looks[0].id} - {*self._deferred}
             return None
         if cow := self._register.enrol(looks[0]):
             visit.own = [cow]
         return cow
 
-    def _has_come_before(self, visit: Visit) -> bool:
-        others = [
-            look.vector
-            for each in self._unnamed
-            if each is not visit and not each.meets(visit)
-            for look in each.looks
-        ]
-        return bool(others) and any(
-            self._recogniser.pair_odds(self._weigher.likeness(step), np.array(others) @ step.vector).max()
-            > self._recogniser.outsiders / (1 - NAME_AT)
-            for step in visit.seen
+    def _may_be_known(self, visit: Visit, odds: float) -> bool:
+        """A fair likeness of a known cow may be a poor view of her, and so may part of a visit."""
+        routes, first, last = self._handoff.routes, visit.steps[0].stay.camera, visit.steps[-1].stay.camera
+        if self._roll.is_called_at(last):  # The roll will know more.
+            return odds > FAINT_ODDS or not routes.is_entrance(first) or routes.patience(last) > 0
+        return odds > FAIR_ODDS and not any(
+            self._unnamed.has_match(
+                self._recogniser, step.vector, lambda each: each is not visit and not each.meets(visit)
+            )
+            for step in visit.steps
+            if step.vector is not None
         )
 
     def _merge_own(self, visit: Visit) -> None:
@@ -214,13 +220,13 @@ class Settler:
     def rethink(self, step: Step, time: float) -> None:
         """A new sighting may settle earlier ones: by its place in the queue, by its coat, or by a merge."""
         visit, camera = step.visit, step.stay.camera
+        self._rounds.note(step.stay)
         unjoined = [each.visit for each in self._handoff.at(camera) if each is each.visit.steps[0]]
         earlier = unjoined[-RECHECKED:] if self._handoff.routes.into(camera) else []
         self._settle_again([*step.suitors, *earlier], visit, time)
         if (vector := step.vector) is None:
             return
-        closeness = {each: np.array([look.vector for look in each.looks]) @ vector for each in self._unnamed}
-        nearest = heapq.nlargest(RECHECKED, closeness, key=lambda each: closeness[each].max())
+        nearest = self._unnamed.nearest(vector)
         odds = self._weigher.likeness(step).odds | dict.fromkeys(step.visit.own, math.inf) | {OTHERS: 0}
         passes_for = [cow for cow in odds if odds[cow] > self._recogniser.outsiders]
         if len(passes_for) > 1:
@@ -229,10 +235,8 @@ class Settler:
                 self._merge(cow, other)
                 self.settle(step.visit, time)
         if step.visit.is_named:
-            likeness = self._weigher.likeness(step)
-            alike = [
-                each for each in nearest if self._recogniser.pair_odds(likeness, closeness[each]).max() > 1
-            ]
+            fits = self._recogniser.pair_odds(self._weigher.likeness(step), np.array([*nearest.values()]))
+            alike = [each for each, fit in zip(nearest, fits, strict=True) if fit > 1]
             for each in alike:
                 each.match_afresh()
             self._settle_again(alike, step.visit, time)
@@ -243,7 +247,10 @@ class Settler:
                 self.settle(visit, time)
 
     def bind_tags(self, visit: Visit) -> None:
-        for tag in sorted({tag for step in visit.steps for tag in self._tags.read_on(step.stay.track)}):
+        self._review_tags(step.stay.track for step in visit.steps)
+
+    def _review_tags(self, tracks: Iterable[str]) -> None:
+        for tag in sorted({tag for track in tracks for tag in self._tags.read_on(track)}):
             self._tagging.review(tag)
         self._follow_register()
 
@@ -256,7 +263,7 @@ class Settler:
         aliases, names = self._register.take_news()
         if not (aliases or names):
             return
-        for visit in {step.visit for step in self._handoff.steps.values()} | self._unnamed.keys():
+        for visit in {step.visit for step in self._handoff.steps.values()} | {*self._unnamed}:
             for part in visit.parts:
                 cow = names.get(part.stay.id, part.cow)
                 part.cow = self._store.id_now(cow) if cow and cow in aliases else cow

@@ -8,10 +8,13 @@ from coatprint.tracking.coat import Coat
 
 # The probability that each step needs. The harder a mistake is to take back, the higher.
 ENROL_AT = 0.5  # That she is a stranger. A second id for one cow is no wrong name, and merges later.
+ENROL_BY_ROLL_AT = 0.65
 NAME_AT = 0.95
 LEARN_AT = 0.98
 JOIN_AT = 0.98
 RETRACT_BELOW = 0.2
+# That she is one known cow, against her being any stranger. Above these, enrolling waits.
+FAIR_ODDS, FAINT_ODDS = 0.12, 0.012
 MAX_CONFIDENCE = 0.9999
 
 

@@ -1,7 +1,7 @@
 """Weighs all that is known of a visit: her coat in each view, where she came from, and her ear tag."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -108,9 +108,14 @@ class Weigher:
         odds = {cow: each for cow, each in odds.items() if cow not in excluded and cow not in visit.own}
         read = {tag for step in visit.seen for tag in self.tags.read_on(step.stay.track)} if with_tags else ()
         for cow in odds if read else ():
-            if tag := self.tags.of(cow):
-                odds[cow] *= READ_ODDS * self.recogniser.population if tag in read else OTHER_TAG
+            odds[cow] *= self.tag_odds(cow, read)
         return odds
+
+    def tag_odds(self, cow: str, read: Collection[str]) -> float:
+        """Return what the tags that were read on a visit say for a cow."""
+        if (tag := self.tags.of(cow)) is None:
+            return 1.0
+        return READ_ODDS * self.recogniser.population if tag in read else OTHER_TAG
 
     def _chances(self, visit: Visit) -> Chances:
         if visit.chances is None:  # After a restart. Its links are not worked out again.

@@ -8,8 +8,8 @@ import numpy as np
 
 from coatprint import state
 from coatprint.arrays import Floats
-from coatprint.herd.settling import UNNAMED_LOOKS
 from coatprint.herd.store import HerdStore
+from coatprint.herd.unnamed import UNNAMED_LOOKS
 from coatprint.inference.embedder import Embedder
 from coatprint.progress import with_progress
 from coatprint.tracking.coat import mean_vector, without_margin

@@ -1,0 +1,61 @@
+"""A round is one camera's traffic between two quiet spells, such as a milking."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+
+from coatprint.herd.routes import HORIZON, MIN_RETURNS, RECOGNISED
+from coatprint.herd.store import HerdStore, Stay
+
+LONGEST = 8 * 3600.0  # Seconds. Some cameras are never quiet.
+MAX_SIGHTINGS = 50_000  # Of all cameras, that are read to find one.
+
+
+@dataclass(frozen=True)
+class Round:
+    camera: str
+    start: float
+    names: dict[str, str | None]  # By track, the latest first.
+    passed: dict[str, set[str]]  # The cows that each camera named at about that time.
+
+    @property
+    def present(self) -> set[str]:
+        return set(filter(None, self.names.values()))
+
+    @property
+    def repeats(self) -> float:
+        """How likely a cow is to pass a second time."""
+        again = sum(map(bool, self.names.values())) - len(self.present)
+        return max(MIN_RETURNS, again / RECOGNISED / max(1, len(self.present)))
+
+
+class Rounds:
+    def __init__(self, store: HerdStore) -> None:
+        self._store = store
+        self._open: dict[str, tuple[float, float]] = {}  # By camera: its first and its last time.
+
+    def note(self, stay: Stay) -> None:
+        first, _ = self._open.get(stay.camera, (stay.end, 0))
+        self._open[stay.camera] = first, stay.end
+
+    def over(self, time: float) -> list[str]:
+        """Return the cameras whose rounds can be closed, in the order in which they began."""
+        due = (
+            each for each, (first, last) in self._open.items() if time >= min(last + HORIZON, first + LONGEST)
+        )
+        return sorted(due, key=self._open.__getitem__)
+
+    def close(self, camera: str) -> Round:
+        """It is read from the record, since it may have begun in an earlier run."""
+        _, start = _, last = self._open.pop(camera)
+        names, passed = dict[str, str | None](), defaultdict[str, set[str]](set)
+        for where, track, end, cow in itertools.islice(self._store.latest_names(), MAX_SIGHTINGS):
+            if not max(start, last - LONGEST) - HORIZON <= end <= last + LONGEST:
+                if where == camera:
+                    break
+                continue
+            if where == camera:
+                names[track], start = names.get(track) or cow, min(start, end)
+            if cow:
+                passed[where].add(cow)
+        return Round(camera, start, names, passed)
