@@ -77,7 +77,6 @@ def box(tmp_path, stored, monkeypatch):
 def lenient(monkeypatch):
     """A few steps make no model better, so any is taken for better."""
     monkeypatch.setattr(embedder, "MIN_GAIN", -9)
-    monkeypatch.setattr(embedder, "MAX_MORE_WRONG", 1)
 
 
 def dump(folder):
@@ -97,7 +96,8 @@ def test_batches_pair_only_what_is_known_and_never_show_a_held_out_track(tmp_pat
     day = np.array([days[visit] for visit in sorted(days)])
     assert sample.apart.any()
     assert not sample.apart[day[:, None] != day].any()  # On another day she may be the same cow.
-    assert 0 < sample.held_out.sum() < len(sample) / 3
+    assert 0 < sample.held_out.sum() < len(sample) / 2
+    assert not set(sample.visit[sample.held_out]) & set(sample.visit[~sample.held_out])
 
     sample.crops[:] = 255 * np.repeat(sample.held_out, np.diff(sample.first))[:, None, None]
     sample.save(tmp_path)

@@ -54,6 +54,7 @@ def adapt(
                 shutil.rmtree(partial := work / f"{name}.partial", ignore_errors=True)
                 with state.reading(settings.state) as database:
                     make(database, partial)
+                os.sync()
                 partial.rename(work / name)
             return work / name
 
@@ -74,7 +75,7 @@ def adapt(
                     _require_ours(bundles[role], role, settings)
                     lines.append(f"The {role} is better. {work_on(Run(work / role))}")
                     better.append(work / role)
-                except LeftAlone as reason:
+                except (LeftAlone, CoatprintError) as reason:  # One model's failure is not the other's.
                     lines.append(f"The {role} stays as it was. {reason}")
                     is_sound &= not isinstance(reason, Poisoned)
                 log.info("%s", lines[-1])
@@ -88,7 +89,7 @@ def adapt(
                     raise CoatprintError("Other models were installed meanwhile, and they stay. Adapt again.")
             # Forced, because held-out tracks have said more than an install's comparison can.
             lines.append(
-                f"Next, on the box: coatprint models install {out}"
+                f"Next, on the box: coatprint models install --force {out}"
                 if out
                 else requests.install(settings, bundle, force=True)
             )
@@ -125,14 +126,12 @@ def _workshop(folder: Path, purpose: list[object]) -> Iterator[Path]:
         ):
             log.info("Resuming the adaptation that was stopped.")
         else:
+            note.unlink(missing_ok=True)
             shutil.rmtree(work, ignore_errors=True)
             write_atomically(note, wanted)
-        try:
-            yield work
-        except CoatprintError:
-            shutil.rmtree(work)  # It would fail the same way again.
-            raise
+        yield work
         for role in ROLES:
             if (report := Run(work / role).report).exists():
                 report.replace(folder / FOLDER / f"{role}.html")
+        note.unlink()  # First, so that what a kill leaves now is never resumed.
         shutil.rmtree(work)

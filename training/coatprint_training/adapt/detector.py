@@ -17,7 +17,7 @@ from coatprint.inference.bundle import Bundle
 from coatprint.inference.detector import Detector
 from coatprint.inference.devices import Devices
 from coatprint.progress import with_progress
-from coatprint_training.adapt.planning import Budget, LeftAlone, begin
+from coatprint_training.adapt.planning import Budget, LeftAlone, Poisoned, begin
 from coatprint_training.architectures import first_model
 from coatprint_training.data.annotations import read_frames
 from coatprint_training.data.files import SPLITS, TEST, TRAIN, VAL
@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 LABELLING_SHARE, TRAINING_SHARE = 0.15, 0.3  # Of the time.
 MIN_CLIPS = 12
 MIN_GAIN = 0.03  # In F1. Another detector cuts other crops, which is not worth a smaller gain.
+MIN_CONFIRMED = 0.3
+MAX_MORE_TURNED = 0.05
 STEPS_A_FRAME = 20
 _SPLITS = (TRAIN, TEST, TRAIN, TRAIN, VAL, TRAIN)  # By a clip's number, so that none ever changes sides.
 
@@ -53,12 +55,17 @@ def label_clips(database: sqlite3.Connection, out: Path, backbone: str | None, b
     except CoatprintError as error:
         raise LeftAlone(str(error)) from None
 
+    confirmed = []  # For each clip in which the box tracked cows: whether the teacher finds one.
+
     def labelled() -> Iterator[Labelled]:
         for done, clip in enumerate(with_progress(clips, "The teacher is labelling frames")):
             if done >= MIN_CLIPS and time.monotonic() > end:
                 return
             frames = clip.frames(database)
-            for index, labels in enumerate(labeller.clip(frames, clip.torso_length)):
+            found = labeller.clip(frames, clip.torso_length)
+            if clip.kind == "cows":
+                confirmed.append(any(found))
+            for index, labels in enumerate(found):
                 yield Labelled(
                     f"{SPLITS[_SPLITS[clip.id % len(_SPLITS)]]}/{clip.id}-{index}",
                     frames[index][1],
@@ -67,30 +74,39 @@ def label_clips(database: sqlite3.Connection, out: Path, backbone: str | None, b
                 )
 
     log.info("The teacher found {cows} cows in {pictures} frames.".format(**write_labels(labelled(), out)))
+    if sum(confirmed) < MIN_CONFIRMED * len(confirmed):
+        raise Poisoned(
+            f"The teacher finds cows in only {sum(confirmed)} of the {len(confirmed)} clips in which the box "
+            "tracked some. Check the cameras' pictures, their torso length and the state's disk."
+        )
 
 
 def adapt_detector(folder: Path, active: Bundle, run: Run, budget: Budget) -> str:
     """Train into `run` on the frames in `folder`, and say how it did. Raise LeftAlone unless it is better."""
     try:
         data = read_frames(folder)
-    except CoatprintError:
-        raise LeftAlone("The teacher found too few cows in the stored frames to learn from.") from None
+    except CoatprintError as error:
+        raise LeftAlone(f"The teacher's labels cannot be learned from. {error}") from None
     old = Detector.load(active, Devices("cpu"))
-    if (agreement := _f1(old, data.frames)) > 1 - MIN_GAIN:
+    if (agreement := _rates(old, data.frames)["f1"]) > 1 - MIN_GAIN:
         raise LeftAlone(
             f"It already agrees with the teacher (F1 {agreement:.2f} on {len(data.frames)} frames)."
         )
     if not run.finished:
         _train(data, active, run, TRAINING_SHARE * budget.seconds / 60)
-    before, after = _f1(old, data.split(TEST)), run.metrics()["agreement_with_model_labels"]["f1"]
+    scores = _rates(old, data.split(TEST)), run.metrics()["agreement_with_model_labels"]
+    before, after = (each["f1"] for each in scores)
     finding = f"On held-out frames its F1 against the teacher is {after:.2f}, and the old one's {before:.2f}."
     if after < before + MIN_GAIN:
         raise LeftAlone(f"The new one is no better. {finding}")
+    before, after = (each.get("heading_within_20_deg", 0) for each in scores)
+    if after < before - MAX_MORE_TURNED:
+        raise LeftAlone(f"The new one gets {after:.0%} of the headings right, and the old {before:.0%}.")
     return finding
 
 
-def _f1(detector: Detector, frames: list[Marked]) -> float:
-    return Tally(search(detector, frames, 0)).rates(detector.spec.sure_score)["f1"]
+def _rates(detector: Detector, frames: list[Marked]) -> dict[str, float]:
+    return Tally(search(detector, frames, 0)).rates(detector.spec.sure_score)
 
 
 def _train(data: FrameSet, active: Bundle, run: Run, minutes: float) -> None:

@@ -24,10 +24,9 @@ from coatprint_training.report import Report
 from coatprint_training.runs import Run
 from coatprint_training.trainer import cpu_has_bfloat16, fit
 
-MIN_COWS, MIN_LOOKS, MIN_RETURNS = 8, 40, 5
+MIN_COWS, MIN_LOOKS, MIN_TRIALS = 8, 30, 5
 MIN_AGREEMENT = 0.8  # The share of looks that must be more like their own cow than like nine in ten others.
 MIN_GAIN = 0.02  # In surprise.
-MAX_MORE_WRONG = 0.01
 STEPS_A_LOOK = 12  # More would only learn a small sample by heart.
 LEARNING_RATE = 3e-4
 
@@ -39,7 +38,7 @@ def adapt_embedder(folder: Path, active: Bundle, calibration: Calibration, run: 
     looks = _consistent(sample, judging.vectors_of(sample, np.arange(len(sample)), old))
     _require_enough(sample, looks)
     if not run.finished:
-        before = judging.judge(sample, looks, old, old.strangers, calibration, in_service=True)
+        before = judging.judge(sample, looks, old, old.strangers, calibration, None)
         # Scoring the new model costs what the old one just did, and more for calibrating and export.
         minutes = budget.rest(reserve=2 * budget.lap() + 60)
         _train(folder, sample, looks, active, run, minutes, before)
@@ -52,10 +51,6 @@ def adapt_embedder(folder: Path, active: Bundle, calibration: Calibration, run: 
     )
     if after["surprise"] > before["surprise"] - MIN_GAIN:
         raise LeftAlone(f"The new one is no better. {finding}")
-    if after["named_wrong"] > before["named_wrong"] + MAX_MORE_WRONG:
-        raise LeftAlone(
-            f"The new one names {after['named_wrong']:.1%} wrong, and the old {before['named_wrong']:.1%}."
-        )
     return finding
 
 
@@ -69,7 +64,7 @@ def _require_enough(sample: Sample, looks: Floats) -> None:
             len(set(sample.cow[np.isin(sample.visit, among_others)])),
             MIN_COWS,
         ),
-        ("held-out tracks of cows that were seen twice", len(judging.returns(sample, looks)), MIN_RETURNS),
+        ("held-out tracks of cows that may have come twice", _trials(sample, looks), MIN_TRIALS),
     )
     for what, count, least in counts:
         if count < least:
@@ -78,10 +73,18 @@ def _require_enough(sample: Sample, looks: Floats) -> None:
             )
 
 
+def _trials(sample: Sample, looks: Floats) -> int:
+    return len(judging.returns(sample, looks)) + len(judging.singles(sample, looks))
+
+
 def _consistent(sample: Sample, vectors: Floats) -> Floats:
     """Return the looks to use. Damaged or mixed-up crops show as cows that do not look like themselves."""
     similarities, cow = vectors @ vectors.T, np.asarray(sample.cow)
     hers, others = (cow[:, None] == cow) & ~np.eye(len(cow), dtype=bool), cow[:, None] != cow
+    later = hers & (sample.visit[:, None] != sample.visit)
+    hers = np.where(
+        later.any(axis=1, keepdims=True), later, hers
+    )  # One visit agrees with itself under any id.
     likest = np.where(hers, similarities, -1).max(axis=1)
     outdone = ((similarities >= likest[:, None]) & others).sum(axis=1) / others.sum(axis=1)
     has_mate = hers.any(axis=1)
@@ -127,12 +130,12 @@ def _train(
         functools.partial(evaluation.vectors_of, network),
         np.load(run.strangers).astype(np.float32),
     )
-    after = judging.judge(sample, looks, embed, strangers, start)
+    after = judging.judge(sample, looks, embed, strangers, start, before)
     scores = {name: asdict(each) for name, each in (("before", before), ("after", after))}
     for each in scores.values():
         del each["calibration"]
     metrics = run.record(progress) | {
-        "held_out": {"tracks": len(judging.returns(sample, looks)), **scores},
+        "held_out": {"tracks": _trials(sample, looks), **scores},
         "on_the_simulator": simulated,
         "thresholds": {"calibration": after.calibration.model_dump()},
     }

@@ -1,7 +1,7 @@
 """Tries an embedder on tracks that training never saw, and fits its confidence there."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import cv2
@@ -18,6 +18,8 @@ from coatprint_training.adapt.sample import Sample
 
 Embed = Callable[[Iterable[Image]], Floats]
 MAX_TRIALS = 400  # Of each kind.
+MAX_MORE_WRONG = 0.01  # A new model's bar is raised, step by step, until it keeps to this.
+_RAISE, _RAISES = 0.02, 100
 _DOUBT = 0.01  # The box's own labels may be wrong, so no one answer counts for more than this.
 
 
@@ -40,9 +42,21 @@ def vectors_of(sample: Sample, looks: Floats, embed: Embed, mirrored: bool = Fal
 
 
 def returns(sample: Sample, looks: Floats) -> Floats:
-    """Return the held-out looks, among these, of cows that have another."""
-    others = np.bincount(sample.cow[looks], minlength=len(sample))[sample.cow[looks]] - 1
-    return np.asarray(looks[sample.held_out[looks] & (others > 0)][:MAX_TRIALS])
+    """Return the held-out looks, among these, of cows that have another visit."""
+    return np.asarray(looks[sample.held_out[looks] & _came_twice(sample, looks)][:MAX_TRIALS])
+
+
+def singles(sample: Sample, looks: Floats) -> Floats:
+    """Return the held-out looks that the box matched with no other visit, though some could be hers."""
+    alone = looks[sample.held_out[looks] & ~_came_twice(sample, looks)]
+    may_be_hers = ~sample.apart[np.ix_(sample.visit[alone], sample.visit[looks])]
+    may_be_hers &= sample.cow[alone][:, None] != sample.cow[looks]
+    return np.asarray(alone[may_be_hers.any(axis=1)][:MAX_TRIALS])
+
+
+def _came_twice(sample: Sample, looks: Floats) -> Floats:
+    cow, visit = sample.cow[looks], sample.visit[looks]
+    return np.asarray(np.bincount(cow)[cow] > np.bincount(visit)[visit])
 
 
 def judge(
@@ -51,39 +65,20 @@ def judge(
     embed: Embed,
     strangers: Floats,
     start: Calibration,
-    in_service: bool = False,
+    rival: Judgement | None,
 ) -> Judgement:
     """Held-out tracks come back to a gallery of all the `looks`, and mirrored ones come as strangers.
 
-    A mirrored coat is a cow of this farm, in its light, whom no model has seen. The surprise is
-    always with thresholds fitted here; a model `in_service` names with those that it has.
+    A mirrored coat is a cow of this farm, in its light, whom no model has seen. The surprise is always with
+    thresholds fitted here. The model in service, which has no `rival`, names with those that it has.
     """
-    vectors = dict(zip(looks, vectors_of(sample, looks, embed), strict=True))
-    gallery = Gallery(strangers.shape[1])
-    for look, vector in vectors.items():
-        gallery.add(str(sample.cow[look]), look + 1, vector)
-    known, outsiders = returns(sample, looks), looks[:: math.ceil(len(looks) / MAX_TRIALS)]
-    weight = len(known) / len(outsiders) * matching.outsiders(len(gallery.cows)) / len(gallery.cows)
-
-    def unsure(look: int) -> list[int]:
-        """Two ids may be one cow, so only those who are surely others compete with her."""
-        hers = sample.visit[sample.cow == sample.cow[look]]
-        others = {str(cow) for cow in sample.cow[sample.apart[hers].any(axis=0)[sample.visit]]}
-        return [row for row, cow in enumerate(gallery.cows) if cow not in others]
-
-    def trials() -> Iterator[Trial]:
-        for look in known:
-            (row,) = gallery.rows([str(sample.cow[look])])
-            similarities = gallery.similarities(vectors[look], without=[look + 1])
-            excluded = [each for each in unsure(look) if each != row]
-            yield Trial(matching.compare(similarities, strangers @ vectors[look], excluded), row)
-        for look, vector in zip(outsiders, vectors_of(sample, outsiders, embed, mirrored=True), strict=True):
-            similarities = gallery.similarities(vector)
-            similarities[unsure(look)] = NO_LOOK
-            yield Trial(matching.compare(similarities, strangers @ vector), None, weight)
-
-    tried = list(trials())
+    tried = _trials(sample, looks, embed, strangers)
     calibration = fit(tried, start, on_farm=True)
+    for _ in range(_RAISES if rival else 0):
+        allowed = (rival.named_wrong if rival else 0) + max(MAX_MORE_WRONG, 1.5 / len(tried))
+        if rates(tried, calibration)["named_wrong"] <= allowed:
+            break
+        calibration = calibration.model_copy(update={"even_odds": round(calibration.even_odds + _RAISE, 4)})
     chances = [matching.probabilities(trial.comparison, calibration) for trial in tried]
     right = [
         1 - each.sum() if trial.row is None else each[trial.row]
@@ -92,5 +87,43 @@ def judge(
     surprise = np.average(
         -np.log((_DOUBT + np.array(right)) / (1 + _DOUBT)), weights=[trial.weight for trial in tried]
     )
-    shares = rates(tried, start if in_service else calibration)
+    shares = rates(tried, calibration if rival else start)
     return Judgement(calibration, round(float(surprise), 4), shares["named_right"], shares["named_wrong"])
+
+
+def _trials(sample: Sample, looks: Floats, embed: Embed, strangers: Floats) -> list[Trial]:
+    """The tracks that the old model knew again would alone always favour it, so the others are tried too.
+
+    Each of those is taken for the nearest cow that she could be, and competes with those that she cannot.
+    """
+    vectors = dict(zip(looks, vectors_of(sample, looks, embed), strict=True))
+    gallery = Gallery(strangers.shape[1])
+    for look, vector in vectors.items():
+        gallery.add(str(sample.cow[look]), look + 1, vector)
+
+    def compare(look: int) -> tuple[Floats, list[int]]:
+        """Return her similarities to other visits, and the ids that she may be: two ids may be one cow."""
+        similarities = gallery.similarities(
+            vectors[look], looks[sample.visit[looks] == sample.visit[look]] + 1
+        )
+        hers = sample.visit[sample.cow == sample.cow[look]]
+        others = {str(cow) for cow in sample.cow[sample.apart[hers].any(axis=0)[sample.visit]]}
+        rows = [row for row, cow in enumerate(gallery.cows) if cow not in others]
+        return similarities, sorted(rows, key=lambda row: -similarities[row].max())
+
+    def returning(look: int, is_known: bool) -> Trial:
+        similarities, unsure = compare(look)
+        row = gallery.rows([str(sample.cow[look])])[0] if is_known else unsure[0]
+        excluded = [each for each in unsure if each != row]
+        return Trial(matching.compare(similarities, strangers @ vectors[look], excluded), row)
+
+    trials = [returning(look, True) for look in returns(sample, looks)]
+    trials += [returning(look, False) for look in singles(sample, looks)]
+    outsiders, cows = looks[:: math.ceil(len(looks) / MAX_TRIALS)], len(gallery.cows)
+    weight = len(trials) / len(outsiders) * matching.outsiders(cows) / cows
+    for look, vector in zip(outsiders, vectors_of(sample, outsiders, embed, mirrored=True), strict=True):
+        similarities = gallery.similarities(vector)
+        # A coat may be nearly its own mirror image, so her id and its likeliest double stay out.
+        similarities[gallery.rows([str(sample.cow[look])]) + compare(look)[1][:2]] = NO_LOOK
+        trials.append(Trial(matching.compare(similarities, strangers @ vector), None, weight))
+    return trials

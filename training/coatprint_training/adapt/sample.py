@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -18,7 +18,11 @@ from coatprint.tracking.geometry import resize
 
 CROP_SIZE = (128, 64)
 CONSIDERED, MAX_LOOKS, LOOKS_OF_A_COW = 50_000, 4000, 36  # The latest sightings, and the looks taken of them.
-HELD_OUT = 6  # One track in this many.
+UNNAMED_SHARE = 0.25  # Of the most looks.
+HELD_OUT, ENOUGH_HELD_OUT = (
+    (1 / 6, 1 / 3),
+    10,
+)  # The least and the greatest share of the visits, and their number.
 
 
 @dataclass(frozen=True)
@@ -63,24 +67,38 @@ def take_sample(database: sqlite3.Connection) -> Sample:
         np.cumsum([0, *map(len, crops)]),
         visit,
         cow,
-        # By a hash, so that a track which is held out tonight was not trained on last night.
-        np.array(
-            [hashlib.sha256(each.stay.track.encode()).digest()[0] % HELD_OUT == 0 for each in records], bool
-        ),
+        _held_out([each.visit for each in records]),
         _apart(records, visit, Routes(database)),
     )
 
 
+def _held_out(visits: list[str]) -> Floats:
+    """Choose by a hash, so that a visit which is held out tonight was not trained on last night."""
+    if not visits:
+        return np.zeros(0, bool)
+    hashes = np.array([int.from_bytes(hashlib.sha256(each.encode()).digest()[:4], "big") for each in visits])
+    distinct = np.unique(hashes)
+    enough = distinct[min(ENOUGH_HELD_OUT, int(len(distinct) * HELD_OUT[1]))]
+    return np.asarray(hashes < max(HELD_OUT[0] * 2**32, enough))
+
+
 def _chosen(store: HerdStore) -> list[tuple[Record, int]]:
-    """Take the latest looks, evenly over the cows. A visit is taken whole, and a long stay counts once."""
-    looks: Counter[str] = Counter()
-    ranks: dict[str, int] = {}
+    """Take the latest visits, evenly over the cows and two of each at a time. A long stay counts once."""
     tracks = {record.stay.track: (record, look) for record, look in store.with_crops(CONSIDERED)}
-    for record, _ in tracks.values():
-        ranks.setdefault(record.visit, looks[record.cow or record.visit])
-        looks[record.cow or record.visit] += 1
-    ranked = sorted(tracks.values(), key=lambda each: ranks[each[0].visit])
-    return [each for each in ranked if ranks[each[0].visit] < LOOKS_OF_A_COW][:MAX_LOOKS]
+    by_cow: dict[str | None, dict[str, list[tuple[Record, int]]]] = defaultdict(lambda: defaultdict(list))
+    for record, look in tracks.values():
+        by_cow[record.cow][record.visit].append((record, look))
+    unnamed = [each for visit in by_cow.pop(None, {}).values() for each in visit][
+        : int(MAX_LOOKS * UNNAMED_SHARE)
+    ]
+    ranked = [
+        (number // 2, each)
+        for visits in by_cow.values()
+        for number, each in [(n, each) for n, visit in enumerate(visits.values()) for each in visit][
+            :LOOKS_OF_A_COW
+        ]
+    ]
+    return (unnamed + [each for _, each in sorted(ranked, key=lambda pair: pair[0])])[:MAX_LOOKS]
 
 
 def _apart(records: list[Record], visit: Floats, routes: Routes) -> Floats:
