@@ -181,7 +181,7 @@ def test_a_newcomer_who_was_waited_for_is_enrolled_after_a_crash(farm, milking):
 
 def test_ids_made_before_the_route_was_known_are_merged(farm, milking):
     plan = milking.plan(range(3 * COWS))
-    plan[0, "exit"]["vector"] = like(plan[0, "entry"]["vector"], 0.2, 201)
+    plan[0, "exit"]["vector"] = like(plan[0, "entry"]["vector"], 0.24, 201)
     names = milking.run(plan)
     assert any(isinstance(change, Merged) for change in farm.history)
     assert names[0, "entry"] == names[0, "exit"]

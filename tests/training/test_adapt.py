@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+from pathlib import Path
 
 import av
 import cv2
@@ -14,6 +15,7 @@ from farms import metrics, train
 from barnyard import DAY, DAY_1, coatprint
 from coatprint import clips, state
 from coatprint.config import Settings
+from coatprint.frame import Frame
 from coatprint.herd.herd import Herd
 from coatprint.herd.store import HerdStore, Stay
 from coatprint.herd.verdicts import Passage
@@ -140,6 +142,23 @@ def test_a_backup_is_adapted_elsewhere_and_the_bundle_brought_home(tmp_path, box
     train("adapt", *BRIEF, "--state", tmp_path / "copy", "--out", tmp_path / "bundle")
     assert shelf.active_in(tmp_path / "copy") == shelf.Install()
     assert "Checking the herd" in coatprint("models", "install", tmp_path / "bundle", "--force").stdout
+    assert cli.main(["adapt", "--state", str(tmp_path / "copy"), "--out", str(tmp_path / "bundle")]) == 1
+
+
+def test_an_install_that_fails_does_not_cost_the_training(box, lenient, monkeypatch, capsys):
+    with shelf.changing(box):
+        assert cli.main(["adapt", *BRIEF]) == 1
+    monkeypatch.setattr(embedder, "_train", None)
+    train("adapt", *BRIEF)
+    assert "adapted is active" in capsys.readouterr().out
+
+
+def test_a_large_herds_sample_has_two_visits_of_each_cow_in_it(stored, monkeypatch):
+    monkeypatch.setattr("coatprint_training.adapt.sample.MAX_LOOKS", 16)
+    with state.reading(stored) as database:
+        sample = take_sample(database)
+    assert len(sample) == 16
+    assert len(set(sample.visit)) >= 1.5 * len(set(sample.cow))
 
 
 def test_a_model_that_is_no_better_is_not_installed(box, monkeypatch, capsys):
@@ -154,6 +173,11 @@ def test_a_model_that_is_no_better_is_not_installed(box, monkeypatch, capsys):
     [
         ("DELETE FROM looks WHERE id > 20", "Too little is stored: 20 tracks with crops"),
         ("UPDATE crops SET jpeg = x'00'", "Too little is stored: 0 tracks"),
+        (
+            "UPDATE sightings SET cow = (SELECT min(id) FROM cows WHERE rowid % 6 = "
+            "(SELECT min(rowid) FROM sightings s WHERE s.visit = sightings.visit) % 6)",
+            "contradict each other",
+        ),
         ("UPDATE crops SET look = 1 + look * 17 % 48", "contradict each other"),
     ],
 )
@@ -192,14 +216,30 @@ def test_the_detector_learns_the_stored_frames_unless_it_agrees_with_the_teacher
                 keeper.offer(frame, frame.grey((64, 36)), True, (0.22, 0.22))
     with monkeypatch.context() as patch:
         patch.setattr(detector, "MIN_GAIN", 0.3)
-        patch.setattr(adapting.shutil, "rmtree", lambda *_, **__: None)  # The next run reuses the labels.
+        patch.setattr(Path, "unlink", lambda *_, **__: None)  # The next run reuses the labels.
+        patch.setattr(adapting.shutil, "rmtree", lambda *_, **__: None)
         train("adapt", "--minutes=0.01", "--only=detector")
     assert "already agrees with the teacher" in capsys.readouterr().out
     monkeypatch.setattr(detector, "MIN_GAIN", -1)
+    monkeypatch.setattr(detector, "MAX_MORE_TURNED", 1)
     train("adapt", "--minutes=0.01", "--only=detector")
     active = shelf.active_in(box)
     assert active.embedder is None
     assert shelf.stored_bundle(box, active.detector).manifest.detector.is_adapted
+
+
+def test_frames_in_which_the_teacher_finds_none_of_the_tracked_cows_stop_everything(box, monkeypatch, capsys):
+    monkeypatch.setattr(clips, "FIRST_WAIT", 0)
+    monkeypatch.setattr(detector, "MIN_CLIPS", 2)
+    black = np.zeros((72, 128), np.uint8)
+    with state.writing(box) as database:
+        keeper = clips.ClipKeeper(database, 1e9)
+        for number in range(12):
+            frame = Frame("lane", DAY_1 + 0.4 * number, black, (black + 128,) * 2, True)
+            keeper.offer(frame, frame.grey((64, 36)), True, (0.4, 0.4))
+    train("adapt", "--minutes=0.01", "--only=detector")
+    assert "The teacher finds cows in only 0 of" in capsys.readouterr().out
+    assert shelf.active_in(box) == shelf.Install()
 
 
 def test_a_track_cleans_the_teachers_finds(monkeypatch):
@@ -245,7 +285,8 @@ def test_the_teacher_labels_videos_and_stills_for_a_detector(tmp_path, first_day
     assert metrics(tmp_path / "run")["agreement_with_model_labels"]["recall"] > 0.7
 
     busiest = max(data.frames, key=lambda frame: len(frame.cows))
-    train("label", busiest.path, "--out", tmp_path / "still")
+    train("label", shutil.copy(busiest.path, tmp_path / "a\\b.jpg"), "--out", tmp_path / "still")
+    assert [each.name for each in (tmp_path / "still" / "images").iterdir()] == ["000000-a_b.jpg"]
     boxes = json.loads((tmp_path / "still" / "labels.json").read_text())["annotations"]
     assert len(boxes) >= len(busiest.cows) - 1
 

@@ -162,6 +162,8 @@ def build_parser() -> Parser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    # Otherwise torch's idle threads spin, and starve its data loaders and a box that runs beside it.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     return execute(build_parser(), arguments, _dispatch)
 
 

@@ -182,19 +182,20 @@ class RollCall:
 
     def _name(self, visit: _LeftOver, cow: str, chance: float) -> list[Record]:
         cow = self._store.id_now(cow)
-        if chance < 1 and (step := self._weigher.handoff.steps.get(visit.records[0].stay.track)):
+        if step := self._weigher.handoff.steps.get(visit.records[0].stay.track):
             chance *= step.visit.sureness
         chance /= 1 + min(self._recogniser.rival_odds(cow, look.vector) for look in visit.looks)
-        if chance < (LEARN_AT if visit.own else NAME_AT) or (
-            visit.own and self._duplicates.are_two(cow, visit.own)
-        ):
+        if not visit.own:
+            return self._give(visit, cow, chance >= LEARN_AT) if chance >= NAME_AT else []
+        if chance < LEARN_AT or self._duplicates.are_two(cow, visit.own):
             return []
-        if visit.own:
-            self._register.merge((cow, visit.own))
-        else:
-            self._register.move(visit.records, cow)
-            for look in visit.good_looks if chance >= LEARN_AT else ():
-                self._register.learn(cow, look)
+        self._register.merge((cow, visit.own))
+        return visit.records
+
+    def _give(self, visit: _LeftOver, cow: str, is_sure: bool) -> list[Record]:
+        self._register.move(visit.records, cow)
+        for look in visit.good_looks if is_sure else ():
+            self._register.learn(cow, look)
         return visit.records
 
     def _enrol(self, visit: _LeftOver, enrolled: set[str]) -> list[Record]:
@@ -211,4 +212,4 @@ class RollCall:
         if (cow := self._register.enrol(marked[0])) is None:
             return []
         enrolled.add(cow)
-        return self._name(visit, cow, 1)
+        return self._give(visit, cow, is_sure=True)

@@ -2,8 +2,10 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from coatprint import state
 from coatprint.herd.routes import HORIZON, MIN_RETURNS, RECOGNISED
 from coatprint.herd.store import HerdStore, Stay
 
@@ -35,8 +37,17 @@ class Rounds:
         self._open: dict[str, tuple[float, float]] = {}  # By camera: its first and its last time.
 
     def note(self, stay: Stay) -> None:
-        first, _ = self._open.get(stay.camera, (stay.end, 0))
-        self._open[stay.camera] = first, stay.end
+        first, last = self._open.get(stay.camera, (stay.end, stay.end))
+        # Tracks that end together are recorded in any order, but a clock may also have stepped back.
+        self._open[stay.camera] = first, max(last, stay.end) if last - stay.end < HORIZON else stay.end
+
+    def resume(self, stays: Iterable[Stay]) -> None:
+        """Take up the rounds that an earlier run left open."""
+        for stay in sorted(stays, key=lambda each: each.end):
+            self.note(stay)
+        for camera, (_, last) in list(self._open.items()):
+            if state.read_fact(self._store.database, f"roll {camera}") == repr(last):
+                del self._open[camera]
 
     def over(self, time: float) -> list[str]:
         """Return the cameras whose rounds can be closed, in the order in which they began."""
@@ -48,6 +59,7 @@ class Rounds:
     def close(self, camera: str) -> Round:
         """It is read from the record, since it may have begun in an earlier run."""
         _, start = _, last = self._open.pop(camera)
+        state.write_fact(self._store.database, f"roll {camera}", repr(last))
         names, passed = dict[str, str | None](), defaultdict[str, set[str]](set)
         for where, track, end, cow in itertools.islice(self._store.latest_names(), MAX_SIGHTINGS):
             if not max(start, last - LONGEST) - HORIZON <= end <= last + LONGEST:

@@ -56,7 +56,7 @@ class Settler:
         recent = [step for visit in visits for step in visit.steps if abs(now - step.stay.end) <= HORIZON]
         for step in sorted(recent, key=lambda each: each.stay.arrived):
             self._handoff.add(step)
-            self._rounds.note(step.stay)
+        self._rounds.resume(step.stay for step in recent)
         self._unnamed = Unnamed(visits)
         # Those that a crash left waiting for their next camera, and when to stop waiting.
         self._waiting = {step.visit: self._due(step.visit) for step in recent if step.visit in self._unnamed}
