@@ -148,7 +148,7 @@ def main():
             subscriber.hear(herd.catch_up(math.inf))
             seen.update(animal for *_, animal in passes)
             database.commit()
-            if day % 7 == 6 or day < 5 or day == options.days - 1:
+            if day % 7 == 6 or day == options.days - 1:
                 week = subscriber.weeks()[day // 7]
                 print(
                     f"Day {day + 1}: {week['passes']} passes this week; of returning marked cows "

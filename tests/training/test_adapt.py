@@ -174,8 +174,8 @@ def test_a_model_that_is_no_better_is_not_installed(box, monkeypatch, capsys):
         ("DELETE FROM looks WHERE id > 20", "Too little is stored: 20 tracks with crops"),
         ("UPDATE crops SET jpeg = x'00'", "Too little is stored: 0 tracks"),
         (
-            "UPDATE sightings SET cow = (SELECT min(id) FROM cows WHERE rowid % 6 = "
-            "(SELECT min(rowid) FROM sightings s WHERE s.visit = sightings.visit) % 6)",
+            "UPDATE sightings SET cow = (SELECT min(id) FROM cows WHERE rowid % 11 = "
+            "(SELECT min(rowid) FROM sightings s WHERE s.visit = sightings.visit) % 11)",
             "contradict each other",
         ),
         ("UPDATE crops SET look = 1 + look * 17 % 48", "contradict each other"),
