@@ -12,6 +12,7 @@ from coatprint.calibration.stored import Sample, View, calibrate
 from coatprint.herd import matching
 from coatprint.herd.store import HerdStore, Stay
 from coatprint.inference.manifest import Calibration
+from coatprint.tracking.coat import Shot
 
 COWS, VISITS = 30, 4
 SOUND = Calibration(slope=11, even_odds=0.35, crowding_weight=0.37, too_plain=0.99, same_track=0.5)
@@ -77,7 +78,9 @@ def test_the_store_knows_who_met_and_measures_a_look_alike_afresh(tmp_path):
             stay = Stay(cow, cow, "lane", start, start + 4, start, "footage")
             store.add_cow(cow, start)
             store.add_sighting(stay, cow)
-            looks[cow] = store.add_look(stay, np.zeros(2), [np.zeros((8, 8, 3), np.uint8)], True).id
+            looks[cow] = store.add_look(
+                stay, np.zeros(2), [Shot(0, np.zeros((8, 8, 3), np.uint8), np.zeros(2))], True
+            ).id
             store.set_gallery(looks[cow], cow.replace("alias", "a"))
         store.merge("alias", "a")
         sample = Sample(store)

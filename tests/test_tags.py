@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from barnyard import DAY, DAY_1, coatprint, error_line, read_events
+from coatprint import state
 from coatprint.errors import CoatprintError
 from coatprint.herd.reader import Reader
 from coatprint.herd.verdicts import Described
@@ -216,14 +217,24 @@ def test_recordings_with_a_file_of_reads(tmp_path, first_day):
     assert "input/tag" in error_line("run", "--camera=a=rtsp://127.0.0.1:1/", "--tags", tmp_path / "tags.csv")
 
 
-def test_live_reads_arrive_over_mqtt(mediamtx, mosquitto, subscriber, loops, running, background):
+def test_live_reads_and_temperatures_arrive_over_mqtt(
+    tmp_path, mediamtx, mosquitto, subscriber, loops, running, background
+):
     running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
     box = background(
-        "run", "--box", "barn", "--broker", mosquitto.url, f"--camera=lane={mediamtx.url('lane')}"
+        "run",
+        "--state",
+        tmp_path / "state",
+        "--box",
+        "barn",
+        "--broker",
+        mosquitto.url,
+        f"--camera=lane={mediamtx.url('lane')}",
     )
     answered = set()
 
     def act_as_the_reader():
+        subscriber.client.publish("coatprint/barn/input/temperature", "-4.5")
         for sighting in subscriber.on("camera/lane/sighting"):
             if sighting["cow"] and sighting["id"] not in answered:
                 answered.add(sighting["id"])
@@ -243,6 +254,9 @@ def test_live_reads_arrive_over_mqtt(mediamtx, mosquitto, subscriber, loops, run
     assert subscriber.on("status")[0]["tag_checks"].keys() == {"same", "other", "unknown"}
     assert all(each["tag"] == each["cow"].upper() + "1" for each in tagged)
     assert "Ignored a message on input/tag" in box.log.read_text()
+    with state.reading(tmp_path / "state") as database:
+        stored = database.execute("SELECT celsius, night, heading FROM crops ORDER BY rowid DESC").fetchone()
+    assert (*stored[:2], abs((stored[2] + 180) % 360 - 180) < 30) == (-4.5, False, True)
 
 
 def test_a_tag_that_was_read_on_two_cows_at_once_does_not_make_them_one(farm):

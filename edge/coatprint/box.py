@@ -5,7 +5,7 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
@@ -16,6 +16,7 @@ from coatprint import control, state
 from coatprint.address import DEFAULT_PORTS
 from coatprint.bookmark import Bookmark
 from coatprint.clips import ClipKeeper
+from coatprint.conditions import Thermometer
 from coatprint.config import Settings
 from coatprint.errors import CoatprintError
 from coatprint.feeder import Feeder
@@ -24,7 +25,7 @@ from coatprint.herd.herd import Herd
 from coatprint.herd.store import HerdStore
 from coatprint.messaging.events import Status
 from coatprint.messaging.outbox import Outbox
-from coatprint.messaging.publisher import Publisher
+from coatprint.messaging.publisher import Input, Publisher
 from coatprint.messaging.reporter import Reporter
 from coatprint.models import shelf
 from coatprint.models.changing import Change
@@ -81,7 +82,9 @@ def run_box(
                 tag_checks=(pipeline.tag_checks if pipeline else checks)._asdict(),
             )
 
-        publisher = _open_publisher(stack, settings, box, status, reads, live=not recordings)
+        thermometer = Thermometer()
+        inputs = {"input/tag": reads.receive, "input/temperature": thermometer.receive}
+        publisher = _open_publisher(stack, settings, box, status, inputs, live=not recordings)
         if publisher:
             stack.callback(
                 lambda: publisher.close(
@@ -97,7 +100,9 @@ def run_box(
 
         bookmarks = {recording.camera: Bookmark(database, recording) for recording in recordings}
         clips = ClipKeeper(database, settings.frame_megabytes * 1e6)
-        pipeline = Pipeline(settings.cameras, bookmarks, models, herd, reporter, database, reads, clips)
+        pipeline = Pipeline(
+            settings.cameras, bookmarks, models, herd, reporter, database, reads, clips, thermometer
+        )
 
         def use(change: Change) -> Sequence[verdicts.Change]:
             nonlocal models
@@ -191,7 +196,7 @@ def _open_publisher(
     settings: Settings,
     box: str,
     status: Callable[[bool], Status],
-    reads: TagReads,
+    inputs: Mapping[str, Input],
     live: bool,
 ) -> Publisher | None:
     broker = settings.broker
@@ -199,4 +204,4 @@ def _open_publisher(
         from coatprint.messaging.embedded import embedded_broker  # Slow to import, and often not needed.
 
         broker = stack.enter_context(embedded_broker(DEFAULT_PORTS["mqtt"]))
-    return Publisher(broker, settings.state, box, status, {"input/tag": reads.receive}) if broker else None
+    return Publisher(broker, settings.state, box, status, inputs) if broker else None

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from coatprint.arrays import Image
 from coatprint.bookmark import Bookmark
 from coatprint.clips import ClipKeeper
+from coatprint.conditions import Conditions, Daylight, Thermometer
 from coatprint.config import Camera
 from coatprint.frame import Frame, as_grey
 from coatprint.herd.herd import Herd
@@ -38,6 +39,7 @@ class _View:
     tracker: Tracker
     bookmark: Bookmark | None
     reader: Reader
+    daylight: Daylight = field(default_factory=Daylight)
     time: float = -math.inf
     ended: list[Track] = field(default_factory=list)
     gone: deque[Track] = field(default_factory=lambda: deque(maxlen=LATE_READS))
@@ -58,10 +60,12 @@ class Pipeline:
         database: sqlite3.Connection,
         reads: TagReads | None = None,
         clips: ClipKeeper | None = None,
+        thermometer: Thermometer | None = None,
     ) -> None:
         self.models, self._herd, self.stopwatch = models, herd, Stopwatch()
         self._reporter, self._database = reporter, database
         self._reads, self._clips = reads or TagReads(()), clips
+        self._thermometer = thermometer or Thermometer()
         self.tag_checks = herd.tags.agreement()
         run = secrets.token_hex(5)  # Makes track ids unique across restarts.
         self._views = {
@@ -111,7 +115,7 @@ class Pipeline:
                     )
         with timed("crop", len(frames)):
             crops = [
-                (view, track, crop)
+                (view, track, self._conditions(view, frame, track), crop)
                 for frame, view in zip(frames, views, strict=True)
                 for track in view.tracker.tracks
                 if (crop := _crop(frame, view.tracker, track)) is not None
@@ -119,8 +123,8 @@ class Pipeline:
         with timed("embed", len(crops)):
             vectors = self.models.embedder(without_margin(crop) for *_, crop in crops)
         with timed("name", len(frames)):
-            for (view, track, crop), vector in zip(crops, vectors, strict=True):
-                track.coat.add(Shot(view.time, crop, vector), self.models.calibration.same_track)
+            for (view, track, conditions, crop), vector in zip(crops, vectors, strict=True):
+                track.coat.add(Shot(view.time, crop, vector, conditions), self.models.calibration.same_track)
                 if track.coat.has_changed:
                     view.tracker.split(track)
                     view.ended.append(track)
@@ -132,6 +136,10 @@ class Pipeline:
                     tracks = view.tracker.tracks
                     verdicts = self._herd.name([_passage(track) for track in tracks])
                     self._reporter.identities(view.time, tracks, verdicts)
+
+    def _conditions(self, view: _View, frame: Frame, track: Track) -> Conditions:
+        is_night = view.daylight.is_night(frame, frame.time)
+        return Conditions(self._thermometer.at(frame.time), is_night, round(track.torso.heading % 360))
 
     def end_tracks(self, camera: str) -> None:
         """Record the cows in view of a camera that has stopped, or of a recording that is over."""

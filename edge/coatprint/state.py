@@ -67,6 +67,11 @@ MIGRATIONS = (
     );
     CREATE INDEX frames_by_clip ON frames (clip);
     """,
+    """
+    ALTER TABLE crops ADD COLUMN celsius REAL;
+    ALTER TABLE crops ADD COLUMN night INTEGER;
+    ALTER TABLE crops ADD COLUMN heading REAL;
+    """,
 )
 
 
@@ -93,7 +98,7 @@ def writing(folder: Path) -> Iterator[sqlite3.Connection]:
 
 
 @contextmanager
-def reading(folder: Path, may_be_new: bool = False) -> Iterator[sqlite3.Connection]:
+def reading(folder: Path, may_be_new: bool = False, up_to_date: bool = False) -> Iterator[sqlite3.Connection]:
     """Open the database without disturbing a box that is running."""
     path = folder / DATABASE
     nothing = CoatprintError(
@@ -107,6 +112,10 @@ def reading(folder: Path, may_be_new: bool = False) -> Iterator[sqlite3.Connecti
     ):
         if _version(database, folder) == 0 and not may_be_new:
             raise nothing
+        if up_to_date and schema_version(database) < len(MIGRATIONS):
+            raise CoatprintError(
+                f"{folder} is from an earlier release. Let `coatprint run` upgrade it first."
+            )
         yield database
 
 

@@ -1,6 +1,5 @@
 """Reads of ear tags, from `input/tag` or a CSV file, on their way to the cameras' tracks."""
 
-import csv
 import heapq
 import logging
 import re
@@ -8,21 +7,21 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator
 
 from coatprint.errors import CoatprintError
 from coatprint.schema import Strict, explain
-from coatprint.times import parse_written_time
+from coatprint.tables import Layout, read_table
+from coatprint.times import WrittenTime
 
 log = logging.getLogger(__name__)
 
-MAX_FILE_BYTES = 200_000_000
 MAX_WAITING = 1000  # Live reads for one camera.
-MAX_TITLE_ROWS = 20
 COLUMNS = ("time", "camera", "tag")
+LAYOUT = Layout({each: each for each in COLUMNS}, COLUMNS, ",".join(COLUMNS))
 REPEAT_SECONDS = 3.0  # A reader fires again and again while a cow stands in it.
 
 
@@ -42,14 +41,8 @@ def _is_no_read(text: str) -> bool:
     return not any(each.isdigit() and each != "0" for each in text)
 
 
-def _time(text: Any) -> float:
-    if not isinstance(text, str):
-        raise ValueError("give a text like 2026-08-14T12:00:00Z")
-    return parse_written_time(text)
-
-
 class TagRead(Strict):
-    time: Annotated[float, BeforeValidator(_time)]
+    time: WrittenTime
     camera: Annotated[str, AfterValidator(str.strip)]
     tag: Annotated[str, AfterValidator(_tag)]
 
@@ -107,34 +100,9 @@ class TagReads:
 
 
 def _read_file(path: Path) -> Iterator[TagRead]:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise CoatprintError(f"{path} is over 200 MB. Give --tags only the days of the recordings.")
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-    except OSError as error:
-        raise CoatprintError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise CoatprintError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from None
-    try:
-        first, delimiter, names = _header(path, lines)
-        rows = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True)
-        for row in rows:
-            cells = {name: cell.strip() for name, cell in zip(names, row, strict=False) if name in COLUMNS}
-            # A reader may log a pass on which it read nothing, and joined files repeat their header.
-            if any(cells.values()) and not ("tag" in cells and _is_no_read(cells["tag"])):
+    for line, cells in read_table(path, LAYOUT):
+        if not ("tag" in cells and _is_no_read(cells["tag"])):  # A reader may log a pass without a read.
+            try:
                 yield TagRead.model_validate(cells)
-    except pydantic.ValidationError as error:
-        raise CoatprintError(f"{path}, line {first + rows.line_num}: {explain(error)}") from None
-    except csv.Error as error:
-        raise CoatprintError(f"{path} is not a CSV file ({error}). Check the path.") from None
-
-
-def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    """Return how many lines come before the reads, the delimiter, and the columns' names."""
-    for number, line in enumerate(lines[:MAX_TITLE_ROWS], 1):
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            names = [cell.strip().lower() for cell in cells]
-            if all(names.count(column) == 1 for column in COLUMNS):
-                return number, delimiter, names
-    raise CoatprintError(f"{path} has no header. Begin it with the line time,camera,tag.")
+            except pydantic.ValidationError as error:
+                raise CoatprintError(f"{path}, line {line}: {explain(error)}") from None

@@ -1,5 +1,7 @@
 """A training run as a candidate. This is the only part of exporting that needs torch."""
 
+import functools
+import logging
 import warnings
 from pathlib import Path
 
@@ -7,13 +9,21 @@ import numpy as np
 import torch
 from onnx import ModelProto
 
-from coatprint.arrays import Image
+from coatprint.arrays import Floats, Image
+from coatprint.calibration.simulated import calibrate
+from coatprint.inference.embedder import embed
 from coatprint.inference.manifest import Role
-from coatprint_export.candidate import Candidate, example_inputs
+from coatprint_export.candidate import Candidate, example_inputs, photographer
 from coatprint_export.graphs import OPSET, TENSORS, cast_first
+from coatprint_training import distributed
 from coatprint_training.architectures import input_of, load_model, outputs_of
 from coatprint_training.runs import Run
 from coatprint_training.teacher.training import SHIPPED
+from coatprint_training.trainer import cpu_has_bfloat16, mixed_precision
+
+log = logging.getLogger(__name__)
+
+CALIBRATION_COWS = 200
 
 
 def candidate_of_teacher(backbone: str) -> Candidate:
@@ -23,22 +33,36 @@ def candidate_of_teacher(backbone: str) -> Candidate:
 def candidate_of_run(folder: Path, backbone: str | None = None) -> Candidate:
     run = Run(folder)
     settings, model, metrics = run.settings(), load_model(run, backbone), run.metrics()
-    role, fields = settings.role, model.manifest_fields | metrics.pop("thresholds")
-    fields["provenance"] = {"settings": settings.model_dump(), "metrics": metrics}
+    role, fields = settings.role, model.manifest_fields | metrics.pop("thresholds", {})
+    fields["provenance"] = {"settings": settings.model_dump(mode="json"), "metrics": metrics}
     spec = input_of(model)
     inputs = [example_inputs(role, spec)]
     if not spec.size:
         height, width = (side - side % fields["size_multiple"] for side in inputs[0].shape[1:3])
         inputs[0] = np.ascontiguousarray(inputs[0][:, :height, :width])
         inputs.append(np.ascontiguousarray(inputs[0][:1].swapaxes(1, 2)))
+    graph = to_onnx(model, role, inputs[0], any_size=not spec.size)
+    strangers: bytes | None
+    if settings.method == "mfa":  # Most such runs are of wildlife, so training spends no time on cows.
+        log.info("Calibrating the embedder on %d simulated cows.", CALIBRATION_COWS)
+        run_model = functools.partial(embed, spec, functools.partial(_quickly, model))
+        result = calibrate(run_model, photographer(spec), CALIBRATION_COWS, foreign=True)
+        fields["calibration"], strangers = result.calibration, result.strangers_file()
+    else:
+        strangers = run.strangers.read_bytes() if role == "embedder" else None
     return Candidate(
         role,
         "PyTorch",
-        to_onnx(model, role, inputs[0], any_size=not spec.size),
+        graph,
         [(each, outputs_of(model, each)) for each in inputs],
         fields,
-        run.strangers.read_bytes() if role == "embedder" else None,
+        strangers,
     )
+
+
+def _quickly(model: torch.nn.Module, inputs: Image) -> Floats:
+    with mixed_precision(cpu_has_bfloat16()):
+        return outputs_of(model.to(distributed.device()), inputs)
 
 
 def to_onnx(model: torch.nn.Module, role: Role, examples: Image, any_size: bool) -> ModelProto:

@@ -15,11 +15,13 @@ from coatprint_training import rebuilding
 from coatprint_training.detector.model import TorsoDetector
 from coatprint_training.detector.retinanet import RetinaNet
 from coatprint_training.embedder.model import CoatEmbedder, PaperEmbedder
+from coatprint_training.mfa.backbone import empty_model
+from coatprint_training.mfa.model import ImageEncoder
 from coatprint_training.runs import Run, Settings
 from coatprint_training.teacher.model import Teacher
 
 # Each takes bytes, gives the tensor of its role, and has `manifest_fields`. Export needs no more.
-Network = TorsoDetector | RetinaNet | Teacher | CoatEmbedder | PaperEmbedder
+Network = TorsoDetector | RetinaNet | Teacher | CoatEmbedder | PaperEmbedder | ImageEncoder
 
 
 def new_model(settings: Settings, pretrained: bool) -> Network:
@@ -44,9 +46,10 @@ def new_model(settings: Settings, pretrained: bool) -> Network:
 def load_model(run: Run, backbone: str | None = None) -> Network:
     """A teacher's run holds only its head. `backbone` is where the rest is, if not on the hub."""
     settings = run.settings()
-    model = new_model(
-        settings.model_copy(update={"backbone": backbone or settings.backbone}), pretrained=False
-    )
+    if settings.method == "mfa" and settings.mfa:
+        model: Network = ImageEncoder(empty_model(run.architecture), settings.mfa)
+    else:
+        model = new_model(settings.model_copy(update={"backbone": backbone or settings.backbone}), False)
     try:
         trained_part(model).load_state_dict(run.weights(), strict=True)
     except RuntimeError:

@@ -1,6 +1,7 @@
 """timm's networks as backbones."""
 
 import math
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -66,10 +67,12 @@ def _channels_last(network: Any) -> bool:
     return bool(getattr(network, "output_fmt", "NCHW") == "NHWC")
 
 
-def as_imagenet(images: Tensor) -> Tensor:
-    """Take uint8 BGR [N, H, W, 3] and return what ImageNet models were trained on."""
+def as_imagenet(
+    images: Tensor,
+    means: Sequence[float] = IMAGENET_DEFAULT_MEAN,
+    spreads: Sequence[float] = IMAGENET_DEFAULT_STD,
+) -> Tensor:
+    """Take uint8 BGR [N, H, W, 3] and return what pretrained models take."""
     rgb = torch.stack(images.float().unbind(3)[::-1], dim=1) / 255
-    mean, std = (
-        rgb.new_tensor(each)[:, None, None] for each in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
-    )
+    mean, std = (rgb.new_tensor(each)[:, None, None] for each in (means, spreads))
     return (rgb - mean) / std

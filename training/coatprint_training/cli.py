@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from coatprint.cli.command import Parser, execute, positive
 from coatprint.cli.main import count, torso_length
@@ -19,6 +21,69 @@ def at_least_two(text: str) -> int:
     if not 2 <= int(text) <= 8192:
         raise ValueError(text)
     return int(text)
+
+
+def metadata_kinds(text: str) -> str:
+    if not (letters := set(re.sub(r"[\s,+]", "", text.upper()))) or not letters <= set("TCF"):
+        raise ValueError(text)
+    return "".join(each for each in "TCF" if each in letters)
+
+
+def size(text: str) -> tuple[int, int]:
+    """Take the height first, as the paper does, and return the width first."""
+    height, width = map(int, text.lower().split("x"))
+    if not (16 <= height <= 1024 and 16 <= width <= 1024):
+        raise ValueError(text)
+    return width, height
+
+
+def species(text: str) -> str:
+    if not re.fullmatch(r"\w[\w -]{0,59}", text.strip()):
+        raise ValueError(text)
+    return text.strip()
+
+
+def _add_mfa(commands: Any) -> tuple[Parser, Parser]:
+    mfa = commands.add_parser("mfa", help="tune CLIP or SigLIP as an embedder, with the Meta-Feature Adapter")
+    mfa.add_argument("data", metavar="DATA", type=Path, help="MAAR, pictures with a table, or a box's state")
+    mfa.add_argument(
+        "--baseline", choices=("zero-shot", "fine-tune", "clip-reid", "reid-aw"), help="default: fine-tune"
+    )
+    mfa.add_argument(
+        "--fusion", choices=("gated", "cross", "basic", "none"), help="none leaves the adapter out (gated)"
+    )
+    mfa.add_argument(
+        "--metadata", metavar="TCF", type=metadata_kinds, help="any of temperature, day or night, direction"
+    )
+    mfa.add_argument("--shuffled", action="store_true", help="the control: deal the metadata out at random")
+    mfa.add_argument("--equation-3", choices=("printed", "reversed", "off"), help="the adapter's own loss")
+    mfa.add_argument("--backbone", metavar="NAME|DIR", help="default: openai/clip-vit-base-patch16")
+    mfa.add_argument("--tuned-blocks", metavar="N", type=count, help="the last 3; the paper tunes all")
+    mfa.add_argument("--size", metavar="HEIGHTxWIDTH", type=size, help="256x128, or 128x256 for wide crops")
+    mfa.add_argument("--species", metavar="NAME", nargs="+", help="to train on (all)")
+    mfa.add_argument("--test-species", metavar="NAME", nargs="+", help="to score on (the same)")
+    mfa.add_argument("--descriptions", metavar="FILE", type=Path, help="for reid-aw: a sentence on each part")
+    mfa.add_argument("--runs", metavar="N", type=at_least_one, help="repeat with the next seeds")
+    mfa.add_argument("--table", choices=("2", "3", "4", "5", "control"), help="train the runs that it needs")
+    mfa.add_argument("--recipe", choices=("default", "paper"))
+
+    distil = commands.add_parser("distil", help="teach the ResNet18 embedder what an `mfa` run has learned")
+    distil.add_argument("run", metavar="RUN", type=Path)
+    distil.add_argument("--data", type=Path, help="if the run's data has moved")
+
+    bursts = commands.add_parser(
+        "bursts", help="make a model-labelled set for `mfa` from camera traps' photos"
+    )
+    bursts.add_argument("photos", metavar="PHOTOS", type=Path, help="with a folder for each camera")
+    bursts.add_argument("--species", metavar="NAME", type=species, required=True)
+    bursts.add_argument("--out", metavar="DIR", type=Path, required=True, help="a new folder")
+    bursts.add_argument(
+        "--gap", metavar="SECONDS", type=positive, default=10, help="a longer one ends a burst (%(default)s)"
+    )
+    bursts.add_argument(
+        "--detector", metavar="NAME|DIR", default="facebook/detr-resnet-50", help="(%(default)s)"
+    )
+    return mfa, distil
 
 
 def build_parser() -> Parser:
@@ -40,6 +105,8 @@ def build_parser() -> Parser:
         "--unseen-fold", type=int, choices=(1, 2, 3), help="keep this third of the cows out"
     )
     embedder.add_argument("--unaligned", action="store_true", help="the cows in the crops face any way")
+
+    mfa, distil = _add_mfa(commands)
 
     evaluate = commands.add_parser("evaluate", help="score a run again, or make one of the paper's tables")
     evaluate.add_argument("folder", metavar="RUN|DATA", type=Path, help="a run, or with --table a data set")
@@ -126,10 +193,11 @@ def build_parser() -> Parser:
     for command in (detector, embedder):
         command.add_argument("data", metavar="DATA", type=Path)
         command.add_argument(
-            "--out", metavar="RUN", type=Path, required=True, help="repeat the command to resume"
-        )
-        command.add_argument(
             "--start", metavar="RUN|BUNDLE", type=Path, help="begin with this model's weights"
+        )
+    for command in (detector, embedder, mfa, distil):
+        command.add_argument(
+            "--out", metavar="RUN", type=Path, required=True, help="repeat the command to resume"
         )
     for command in (detector, evaluate):
         command.add_argument(
@@ -146,9 +214,10 @@ def build_parser() -> Parser:
     for command in (detector, embedder, evaluate):
         command.add_argument("--recipe", choices=("default", "paper"))
         command.add_argument("--backbone", metavar="NAME", help="a timm model, such as resnet50")
+    for command in (detector, embedder, evaluate, mfa, distil):
         command.add_argument("--batch", metavar="N", type=at_least_two, help="for each process")
         command.add_argument("--learning-rate", metavar="RATE", type=positive)
-    for command in (detector, embedder, evaluate, starter):
+    for command in (detector, embedder, evaluate, starter, mfa, distil):
         length = command.add_mutually_exclusive_group()
         length.add_argument(
             "--minutes", metavar="N", type=positive, help="fit a run's schedule into this time"
@@ -156,7 +225,8 @@ def build_parser() -> Parser:
         if command is not starter:
             length.add_argument("--epochs", metavar="N", type=at_least_one)
         command.add_argument("--seed", metavar="N", type=count, default=0)
-        command.add_argument("--from-scratch", action="store_true", help="use no pretrained weights")
+        if command is not mfa:
+            command.add_argument("--from-scratch", action="store_true", help="use no pretrained weights")
     return parser
 
 

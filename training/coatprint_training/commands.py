@@ -1,10 +1,13 @@
 """What each subcommand of `coatprint-train` does. Each returns what is printed at its end."""
 
 import argparse
+import hashlib
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
+from coatprint import state
 from coatprint.config import load_settings, torso_length_flag
 from coatprint.errors import CoatprintError
 from coatprint.files import require_new_folder
@@ -17,16 +20,27 @@ from coatprint_training.detector.training import evaluate_detector, train_detect
 from coatprint_training.embedder.training import train_embedder
 from coatprint_training.evaluation.runs import evaluate_embedder
 from coatprint_training.evaluation.tables import make_table
-from coatprint_training.runs import Run, Settings
+from coatprint_training.mfa import distilling
+from coatprint_training.mfa import tables as mfa_tables
+from coatprint_training.mfa.bursts import make_set
+from coatprint_training.mfa.photos import Photos
+from coatprint_training.mfa.reading import read_photos
+from coatprint_training.mfa.training import train_mfa
+from coatprint_training.mfa.writing import write_stored_crops
+from coatprint_training.runs import Mfa, Run, Settings
 from coatprint_training.starter import train_starter
 from coatprint_training.teacher.folders import label_files
 from coatprint_training.tracklets import Rule, make_tracklets
 
+log = logging.getLogger(__name__)
+
 VIDEOS = (".mp4", ".mkv", ".ts", ".mpg", ".mpeg", ".avi", ".mov", ".m4v", ".dav")
+MAX_DESCRIPTIONS = 64
 _HEADLINES = (
     "accuracy",
     "accuracy_ci95",
     "map",
+    "cmc1",
     "mar",
     "recall",
     "precision",
@@ -47,6 +61,58 @@ def embedder(options: argparse.Namespace) -> str:
     return _outcome(train_embedder(data, options.out, options.start, options.epochs, **_chosen(options)))
 
 
+def mfa(options: argparse.Namespace) -> str:
+    chosen = _chosen(options) | {key: getattr(options, key) for key in Mfa.model_fields}
+    if options.descriptions:
+        chosen["descriptions"] = _descriptions(options.descriptions)
+    photos = _photos(options.data, options.out, options.species)
+    if options.table or (options.runs or 1) > 1:
+        return mfa_tables.make_table(options.table, photos, options.out, options.epochs, options.runs, chosen)
+    return _outcome(train_mfa(photos, options.out, options.epochs, **chosen))
+
+
+def _photos(data: Path, out: Path, species: list[str] | None) -> Photos:
+    if (data / state.DATABASE).exists():
+        # A copy, because the box goes on storing, and a run that resumes needs the same data.
+        with state.reading(data, up_to_date=True) as database:
+            box = hashlib.sha256(bytes(data.resolve())).hexdigest()[:6]
+            if not (copy := Path(f"{out.resolve()}-crops-{box}")).exists():
+                if distributed.count() > 1:
+                    raise CoatprintError(
+                        "Copy the box's crops first, by starting this once without torchrun."
+                    )
+                write_stored_crops(database, copy)
+        log.info("The box's crops are in %s. Delete that to take them afresh.", copy)
+        data = copy
+    return read_photos(data, species[0] if species else None)
+
+
+def _descriptions(path: Path) -> list[str]:
+    try:
+        lines = [each.strip() for each in path.read_text(encoding="utf-8-sig").splitlines() if each.strip()]
+    except UnicodeDecodeError:
+        raise CoatprintError(f"{path} is not UTF-8 text. Save it as that.") from None
+    if not 0 < len(lines) <= MAX_DESCRIPTIONS or max(map(len, lines)) > 500:
+        raise CoatprintError(
+            f"Give {path} 1 to {MAX_DESCRIPTIONS} lines, each a sentence of up to 500 letters."
+        )
+    return lines
+
+
+def distil(options: argparse.Namespace) -> str:
+    teacher = Run(options.run)
+    mfa, data = teacher.settings().mfa, options.data or teacher.data()
+    photos = read_photos(data, mfa.species[0] if mfa and mfa.species else None) if mfa else None
+    if photos is None or teacher.settings().method != "mfa":
+        raise CoatprintError(f"{teacher.folder} was not made by `coatprint-train mfa`. Name a run that was.")
+    _scored_on(teacher, photos.digest(), data)
+    return _outcome(distilling.distil(teacher, photos, options.out, options.epochs, **_chosen(options)))
+
+
+def bursts(options: argparse.Namespace) -> str:
+    return make_set(options.photos, options.out, options.species, options.gap, options.detector)
+
+
 def evaluate(options: argparse.Namespace) -> str:
     if options.table:
         return make_table(
@@ -56,6 +122,8 @@ def evaluate(options: argparse.Namespace) -> str:
         raise CoatprintError(f"{options.folder} is not a training run. For a data set, give --table.")
     run = Run(options.folder)
     metrics, settings = run.metrics(), run.settings()
+    if settings.mfa:
+        raise CoatprintError(f"{run.report} has all of this run's scores and figures already.")
     data = options.data or run.data()
     if settings.role == "detector":
         frames = read_frames(data, options.angles, options.classes)
@@ -129,7 +197,7 @@ def tracklets(options: argparse.Namespace) -> str:
 def _chosen(options: argparse.Namespace) -> dict[str, Any]:
     keys = Settings.model_fields.keys() - {"data", "start"}
     return {key: value for key, value in vars(options).items() if key in keys} | {
-        "pretrained": not options.from_scratch
+        "pretrained": not getattr(options, "from_scratch", False)
     }
 
 

@@ -49,14 +49,17 @@ def joined() -> Iterator[None]:
 def leaders_number(value: float) -> float:
     if count() == 1:
         return value
-    tensor = torch.tensor(value, dtype=torch.float64, device=device())
-    dist.broadcast(tensor, 0)
-    return tensor.item()
+    return leaders_tensor(torch.tensor(value, dtype=torch.float64, device=device())).item()
+
+
+def leaders_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    if count() > 1:
+        dist.broadcast(tensor, 0)
+    return tensor
 
 
 def leaders_bytes(content: bytes) -> bytes:
     if not (size := int(leaders_number(len(content)))) or count() == 1:
         return content[:size]
     tensor = torch.frombuffer(bytearray(content if is_leader() else size), dtype=torch.uint8).to(device())
-    dist.broadcast(tensor, 0)
-    return tensor.cpu().numpy().tobytes()
+    return leaders_tensor(tensor).cpu().numpy().tobytes()

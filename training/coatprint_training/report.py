@@ -85,5 +85,10 @@ def panels(count: int, columns: int = 3, size: tuple[float, float] = (4, 3)) -> 
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
+def as_text(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 def strip(crops: Iterable[Image]) -> Image:
     return np.hstack([cv2.resize(crop, (160, 76), interpolation=cv2.INTER_AREA) for crop in crops])

@@ -18,8 +18,28 @@ from coatprint.inference.manifest import Boxes, Role
 from coatprint.schema import Strict, explain
 from coatprint_training import distributed
 
-Method = Literal["supervised", "self-supervised", "classifier", "adapted"]
+WARM_UP = 0.03  # of the schedule
+MFA_PERIODS = 5  # Its paper divides the rate by ten after every 10 of 50 epochs.
+
+Method = Literal["supervised", "self-supervised", "classifier", "adapted", "mfa", "distilled"]
 Recipe = Literal["default", "paper", "teacher"]
+Baseline = Literal["zero-shot", "fine-tune", "clip-reid", "reid-aw"]
+Fusion = Literal["none", "basic", "cross", "gated"]
+
+
+class Mfa(Strict):
+    """The settings of a vision-language embedder. docs/mfa.md explains them."""
+
+    baseline: Baseline
+    fusion: Fusion  # With `none` there is no adapter.
+    metadata: str  # Any of T, C and F.
+    shuffled: bool
+    equation_3: Literal["printed", "reversed", "off"]
+    tuned_blocks: int | None  # The last ones. None is the whole image encoder.
+    size: tuple[int, int]  # width, height
+    species: list[str]
+    test_species: list[str]
+    descriptions: list[str]
 
 
 class Settings(Strict):
@@ -47,6 +67,7 @@ class Settings(Strict):
     camera: str | None = None
     unseen_fold: int | None = None
     unaligned: bool = False
+    mfa: Mfa | None = None
 
     # A detector's
     boxes: Boxes = "headed"
@@ -54,8 +75,16 @@ class Settings(Strict):
 
     @property
     def is_plain(self) -> bool:
-        """The paper's embedder learns at one rate, unclipped. Of its detector's schedule it says nothing."""
+        """The papers' embedders learn with no warm-up, clipping or averaging."""
         return (self.recipe, self.role) == ("paper", "embedder")
+
+    def rate(self, share: float) -> float:
+        """Return the learning rate at this share of the schedule."""
+        if self.is_plain:
+            return self.learning_rate * (0.1 ** int(MFA_PERIODS * share) if self.method == "mfa" else 1)
+        return (
+            self.learning_rate * min(1, (share + 1e-3) / WARM_UP) * (0.51 + 0.49 * math.cos(math.pi * share))
+        )
 
 
 @dataclass
@@ -86,6 +115,11 @@ class Run:
     @property
     def strangers(self) -> Path:
         return self.folder / "strangers.npy"
+
+    @property
+    def architecture(self) -> Path:
+        """A vision-language model's, so that its run opens without the hub."""
+        return self.folder / "backbone.json"
 
     @property
     def report(self) -> Path:

@@ -18,7 +18,9 @@ def starting_point(
     """
     chosen = {key: value for key, value in chosen.items() if value is not None}
     if start:
-        inherited = settings_in(start, role).model_dump(include={"recipe", "backbone", "dimensions"})
+        if (earlier := settings_in(start, role)).method == "mfa":
+            raise CoatprintError(f"{start} is a vision-language model. Start from what `distil` makes of it.")
+        inherited = earlier.model_dump(include={"recipe", "backbone", "dimensions"})
         if clash := [key for key in inherited if chosen.get(key, inherited[key]) != inherited[key]]:
             raise CoatprintError(f"{start} has another {clash[0]}. Leave out --{clash[0]} or --start.")
         chosen |= inherited

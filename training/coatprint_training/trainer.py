@@ -1,11 +1,12 @@
 """The one training loop: schedules, mixed precision, several processes, validation and checkpoints.
 
-A run warms up, decays its rate, clips gradients and averages weights. The paper's embedder does not.
+A run warms up, decays its rate, clips gradients and averages weights. The papers' embedders do not.
 """
 
 import copy
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -26,7 +27,6 @@ Batch = Sequence[Tensor]
 Losses = dict[str, Tensor]  # Their sum is what is minimised.
 Validate = Callable[[nn.Module], dict[str, float]]  # The first value decides, and lower is better.
 
-WARM_UP = 0.03  # of the schedule
 VALIDATIONS = 20
 CHECKPOINT_SECONDS = 60
 CURVE_POINTS = 400
@@ -50,13 +50,21 @@ class _State:
     def __init__(self, model: nn.Module, settings: Settings) -> None:
         self.progress, self.model, self.average = Progress(), model, copy.deepcopy(model).eval()
         self.best = copy.deepcopy(model.state_dict())
-        trained = [each for each in model.parameters() if each.requires_grad]
-        plain = settings.is_plain
+        by_pace, paces, plain = defaultdict(list), getattr(model, "paces", {}), settings.is_plain
+        for name, each in model.named_parameters():
+            if each.requires_grad:
+                by_pace[paces.get(name.partition(".")[0], 1)].append(each)
         groups = [
-            {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": settings.weight_decay * plain},
+            {"params": [p for p in trained if (p.ndim > 1) == is_matrix], "pace": pace, "weight_decay": decay}
+            for pace, trained in by_pace.items()
+            for is_matrix, decay in ((True, settings.weight_decay), (False, settings.weight_decay * plain))
         ]
-        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.999 if plain else 0.99), foreach=True)
+        self.optimizer = torch.optim.Adam(
+            groups,
+            betas=(0.9, 0.999 if plain else 0.99),
+            foreach=True,
+            decoupled_weight_decay=not (plain and settings.mfa),
+        )
 
     def _weights(self) -> dict[str, Tensor]:
         sets = {"live": self.model.state_dict(), "average": self.average.state_dict(), "best": self.best}
@@ -117,7 +125,8 @@ def fit(
     """Train, resuming from the run's checkpoint. The leader's `model` ends with the best weights.
 
     `model.losses` takes a batch's tensors. `batches` is given the first step,
-    so that a resumed run does not see the same examples again.
+    so that a resumed run does not see the same examples again. `model.paces`, if there are any,
+    multiply the learning rates of its parts, by name.
     """
     device, leads = distributed.device(), distributed.is_leader()
     model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
@@ -177,9 +186,8 @@ class _Step:
 
     def __call__(self, batch: Batch, share: float) -> dict[str, float]:
         optimizer, scaler, plain = self._state.optimizer, self._scaler, self._settings.is_plain
-        rate = min(1, (share + 1e-3) / WARM_UP) * (0.51 + 0.49 * math.cos(math.pi * share))
         for group in optimizer.param_groups:
-            group["lr"] = self._settings.learning_rate * (1 if plain else rate)
+            group["lr"] = self._settings.rate(share) * group["pace"]
         with torch.autocast(self._device, self._half, enabled=self._mixed):
             losses: Losses = self._objective(batch)
         values = {name: loss.item() for name, loss in losses.items()}
@@ -195,6 +203,12 @@ class _Step:
         step = self._state.progress.step + 1
         get_ema_multi_avg_fn(0 if plain else min(0.998, step / (step + 10)))(self._average, self._live, None)
         return values
+
+
+def mixed_precision(bfloat16: bool) -> torch.autocast:
+    """For running a frozen model. `bfloat16` says whether a CPU should."""
+    device = distributed.device().type
+    return torch.autocast(device, enabled=bfloat16 or device == "cuda")
 
 
 def cpu_has_bfloat16() -> bool:

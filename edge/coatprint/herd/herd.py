@@ -169,9 +169,7 @@ class Herd:
         coat, shots = passage.coat, passage.coat.shots
         spread = np.linspace(0, len(shots) - 1, min(len(shots), CROPS_PER_LOOK)).round().astype(int)
         enrollable = passage.walked and len(shots) >= SHOTS_TO_ENROL and not coat.strays
-        return self._store.add_look(
-            passage.stay, coat.vector, [shots[index].crop for index in spread], enrollable
-        )
+        return self._store.add_look(passage.stay, coat.vector, [shots[index] for index in spread], enrollable)
 
     def _outcome(self, step: Step, part: Part, verdict: Verdict) -> Verdict:
         """Return the sighting's verdict after all that it has led to."""

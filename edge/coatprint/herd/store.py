@@ -10,7 +10,9 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from coatprint.arrays import Floats, Image
+from coatprint.conditions import Conditions
 from coatprint.pictures import as_jpeg, from_jpeg
+from coatprint.tracking.coat import Shot
 
 PART_SECONDS = 600.0  # A long stay is recorded in parts of this length.
 _LONGEST_SIGHTING = 2 * PART_SECONDS
@@ -197,16 +199,16 @@ class HerdStore:
 
     # Looks
 
-    def add_look(self, stay: Stay, vector: Floats, crops: Sequence[Image], enrollable: bool) -> Look:
-        jpegs = [as_jpeg(crop) for crop in crops]
+    def add_look(self, stay: Stay, vector: Floats, shots: Sequence[Shot], enrollable: bool) -> Look:
+        jpegs = [as_jpeg(shot.crop) for shot in shots]
         size = sum(map(len, jpegs))
         values = (stay.id, enrollable, size, _packed(vector))
         look = self._sql(
             "INSERT INTO looks (sighting, enrollable, bytes, vector) VALUES (?, ?, ?, ?)", values
         ).lastrowid
         assert look is not None
-        for jpeg in jpegs:
-            self._sql("INSERT INTO crops VALUES (?, ?)", (look, jpeg))
+        for jpeg, shot in zip(jpegs, shots, strict=True):
+            self._sql("INSERT INTO crops VALUES (?, ?, ?, ?, ?)", (look, jpeg, *shot.conditions))
         self.crop_bytes += size
         return Look(look, stay, vector, enrollable)
 
@@ -250,8 +252,13 @@ class HerdStore:
         self._sql("DELETE FROM looks WHERE id = ?", (look,))
 
     def crops(self, look: int) -> list[Image]:
-        rows = self._sql("SELECT jpeg FROM crops WHERE look = ? ORDER BY rowid", (look,))
-        return [crop for (jpeg,) in rows if (crop := from_jpeg(jpeg)) is not None]
+        return [crop for crop, _ in self.crops_with_conditions(look)]
+
+    def crops_with_conditions(self, look: int) -> list[tuple[Image, Conditions]]:
+        rows = self._sql(
+            "SELECT jpeg, celsius, night, heading FROM crops WHERE look = ? ORDER BY rowid", (look,)
+        )
+        return [(crop, Conditions(*rest)) for jpeg, *rest in rows if (crop := from_jpeg(jpeg)) is not None]
 
     def looks_in_use(self, unnamed: int) -> list[int]:
         """Return the looks that matching uses: the galleries', and so many of the latest without a name."""

@@ -1,19 +1,22 @@
 """Random labelled pictures: whole scenes for a detector, torso crops for an embedder."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
 
 from coatprint.arrays import Floats, Image, Rng
 from coatprint.simulation import barn
-from coatprint.simulation.body import Sprite, draw_cow, paste, placement, random_look, random_pose
-from coatprint.simulation.camera import photograph, random_sensor
+from coatprint.simulation.body import Look, Pose, Sprite, draw_cow, paste, placement, random_look, random_pose
+from coatprint.simulation.camera import Sensor, photograph, random_sensor
 from coatprint.simulation.cow import Cow, random_cow
 from coatprint.simulation.noise import Shape, blend, log_uniform, shade, step
 from coatprint.tracking.geometry import Torso, covered, cut_out
+
+_Drawn = TypeVar("_Drawn", Pose, Look, Sensor)
 
 
 def random_scene(
@@ -126,15 +129,24 @@ def _add_privacy_mask(rng: Rng, image: Image, torsos: list[Torso]) -> None:
         image[np.arange(width) * cos + np.arange(height)[:, None] * sin > edge] = 0
 
 
-def random_crop(rng: Rng, cow: Cow, floors: Sequence[Floats], pixels: int = 96) -> Image:
+def random_crop(
+    rng: Rng, cow: Cow, floors: Sequence[Floats], pixels: int = 96, fixed: Mapping[str, Any] | None = None
+) -> Image:
     """Return her torso, head to the right, as an imperfect detector would cut it out on some day.
 
     `floors` are pictures from `barn.floor`, at least 1.5 `pixels` wide and 0.8 `pixels` high.
+    `fixed` sets fields of her pose, her look and the sensor, which are otherwise random.
     """
+
+    def but(drawn: _Drawn) -> _Drawn:
+        return replace(
+            drawn, **{name: value for name, value in (fixed or {}).items() if hasattr(drawn, name)}
+        )
+
     pose = random_pose(rng, lying=rng.random() < 0.05)
     if rng.random() < 0.25:  # From a camera that is far off to one side.
         pose = replace(pose, roll=1.8 * pose.roll, pitch=1.8 * pose.pitch)
-    sprite = draw_cow(_misshapen(rng, cow, 0.06), pose, random_look(rng), pixels)
+    sprite = draw_cow(_misshapen(rng, cow, 0.06), but(pose), but(random_look(rng)), pixels)
     shape = (round(0.8 * pixels), round(1.5 * pixels))
     scene = floors[int(rng.integers(len(floors)))][: shape[0], : shape[1]].copy()
     x, y = shape[1] / 2, shape[0] / 2
@@ -151,7 +163,7 @@ def random_crop(rng: Rng, cow: Cow, floors: Sequence[Floats], pixels: int = 96) 
     scene = shade(scene, barn.daylight(rng, shape, pixels) ** 0.6)
     if rng.random() < 0.05:
         scene = barn.add_glare(rng, scene, pixels * 0.4)
-    sensor = random_sensor(rng, scene)
+    sensor = but(random_sensor(rng, scene))
     image = photograph(rng, scene, replace(sensor, blur=sensor.blur * 1.4))
 
     length, width = (

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from coatprint.arrays import Floats, Image
+from coatprint.conditions import Conditions
 
 MARGIN = 1.2  # A crop shows this many times the torso's length and width.
 ENOUGH_SHOTS = 3
@@ -17,6 +18,7 @@ class Shot:
     time: float
     crop: Image  # BGR, head to the right, with its margin.
     vector: Floats
+    conditions: Conditions = field(default_factory=Conditions)
 
 
 @dataclass

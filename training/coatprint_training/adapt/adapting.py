@@ -37,11 +37,7 @@ def adapt(
 ) -> str:
     """Return what became of each model. With `out`, a better bundle is written there and not installed."""
     budget, lines, better, is_sound = Budget(minutes), [], [], True
-    with state.reading(settings.state) as database:
-        if state.schema_version(database) < len(state.MIGRATIONS):
-            raise CoatprintError(
-                f"{settings.state} is from an earlier release. Let `coatprint run` upgrade it first."
-            )
+    with state.reading(settings.state, up_to_date=True) as database:
         active = shelf.standing(database)[0]
     bundles = {role: shelf.bundle_for(role, active, settings.state, settings.models) for role in ROLES}
     os.nice(max(0, NICENESS - os.nice(0)))

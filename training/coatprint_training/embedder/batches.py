@@ -11,7 +11,7 @@ import numpy as np
 from coatprint.arrays import Floats, Image, Rng
 from coatprint.inference.fitting import fitted
 from coatprint.inference.manifest import Input
-from coatprint.tracking.geometry import resize
+from coatprint.tracking.geometry import Size, resize
 from coatprint_training.data.crops import CropSet
 from coatprint_training.embedder import simulated
 from coatprint_training.runs import Settings
@@ -70,9 +70,9 @@ class Batches:
             yield (*real, *next(replay)) if replay else real
 
 
-def disguised(rng: Rng, crop: Image, any_heading: bool) -> Image:
+def disguised(rng: Rng, crop: Image, any_heading: bool, size: Size | None = None) -> Image:
     """Cut, light and blur a crop as another camera might have. It is never mirrored."""
-    width, height = size = (128, 128) if any_heading else (128, 64)
+    width, height = size = size or ((128, 128) if any_heading else (128, 64))
     turn = rng.uniform(0, 360) if any_heading else rng.normal(0, 2.5)
     warp = cv2.getRotationMatrix2D((0, 0), turn, 1)
     warp[:, :2] = warp[:, :2] @ (np.diag(np.exp(rng.normal(0, 0.05, 2))) + rng.normal(0, 0.012, (2, 2)))

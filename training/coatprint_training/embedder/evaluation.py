@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from coatprint.arrays import Floats, Image, Rng
 from coatprint.calibration.simulated import calibrate
 from coatprint.files import write_atomically
@@ -12,12 +14,22 @@ from coatprint.inference.embedder import embed
 from coatprint.simulation.portraits import Photographer
 from coatprint_training.architectures import Network, input_of, outputs_of
 from coatprint_training.data.textures import open_textures
+from coatprint_training.runs import Run
 
 CALIBRATION_COWS = (60, 600)  # A short run gets fewer, so that calibrating stays a small part of it.
 
 
 def vectors_of(model: Network, crops: Iterable[Image]) -> Floats:
     return embed(input_of(model), functools.partial(outputs_of, model), crops)
+
+
+def calibrate_run(model: Network, run: Run, steps: int) -> dict[str, Any]:
+    """Return a run's `thresholds`, and its scores `on_the_simulator`."""
+    settings, count = run.settings(), int(np.clip(steps, *CALIBRATION_COWS))
+    scores = evaluate(
+        model, np.random.default_rng(settings.seed), count, run.strangers, settings.recipe == "paper"
+    )
+    return {"thresholds": scores.pop("thresholds"), "on_the_simulator": scores}
 
 
 def evaluate(

@@ -133,12 +133,9 @@ def train_embedder(data: CropSet, out: Path, start: Path | None, epochs: int | N
         if settings.method != "self-supervised":
             run.save_weights(learner.classifier, "classifier")
             write_atomically(run.folder / "classes.json", json.dumps(data.cows).encode())
-        count = int(np.clip(progress.step, *evaluation.CALIBRATION_COWS))
-        calibrated = evaluation.evaluate(
-            network, np.random.default_rng(settings.seed), count, run.strangers, settings.recipe == "paper"
+        evaluate_embedder(
+            run, data, run.record(progress) | evaluation.calibrate_run(network, run, progress.step)
         )
-        thresholds = {"thresholds": calibrated.pop("thresholds"), "on_the_simulator": calibrated}
-        evaluate_embedder(run, data, run.record(progress) | thresholds)
     return run
 
 

@@ -11,7 +11,7 @@ from coatprint_training.data.crops import FOLDS, CropSet
 from coatprint_training.embedder.training import train_embedder
 from coatprint_training.evaluation.figures import data_statistics
 from coatprint_training.evaluation.runs import KNN
-from coatprint_training.report import Report
+from coatprint_training.report import Report, as_text
 
 log = logging.getLogger(__name__)
 
@@ -66,8 +66,7 @@ def make_table(table: str, data: CropSet, out: Path, epochs: int | None, chosen:
     report.table(rows)
     data_statistics(report, data)
     write_atomically(out / f"table-{table}.html", str(report).encode(errors="replace"))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return as_text(rows)
 
 
 def _cell(table: str, metrics: dict[str, Any]) -> str:

@@ -17,6 +17,7 @@ from coatprint_training.detector import simulated
 from coatprint_training.detector.loss import targets
 from coatprint_training.runs import Run, Settings
 from coatprint_training.teacher.model import SCALE, Teacher
+from coatprint_training.trainer import mixed_precision
 
 SHIPPED = Run(Path(__file__).parent / "shipped")
 USES = 12  # The backbone costs far more than the head, so each scene's features are kept and used again.
@@ -39,7 +40,7 @@ def batches(teacher: Teacher, settings: Settings, first_step: int) -> Iterator[l
     fresh = functools.partial(_scenes, size=-(-settings.batch // USES))
     teacher.backbone.to(device)
     for images, wanted in stream(fresh, settings.seed, first_step):
-        with torch.no_grad(), torch.autocast(device.type, enabled=settings.bfloat16 or device.type == "cuda"):
+        with torch.no_grad(), mixed_precision(settings.bfloat16):
             kept.extend(zip(teacher.features(images.to(device)).half().cpu(), wanted, strict=True))
         if len(kept) >= settings.batch:
             chosen = (kept[index] for index in rng.choice(len(kept), settings.batch, replace=False))

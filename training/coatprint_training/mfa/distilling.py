@@ -1,0 +1,110 @@
+"""`coatprint-train distil`: the ResNet18 embedder learns how a vision-language one ranks pictures."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from coatprint.arrays import Floats, Rng
+from coatprint.errors import CoatprintError
+from coatprint_training import distributed
+from coatprint_training.architectures import first_model, input_of, load_model, new_model
+from coatprint_training.data.stream import stream
+from coatprint_training.embedder import evaluation, simulated
+from coatprint_training.embedder.batches import SIMULATED_SHARE
+from coatprint_training.embedder.loss import TEMPERATURE, embedding_loss
+from coatprint_training.embedder.training import RECIPES
+from coatprint_training.mfa import scoring
+from coatprint_training.mfa.batches import Batches, Tokens, features_of
+from coatprint_training.mfa.model import ImageEncoder
+from coatprint_training.mfa.photos import TRAIN, Photos
+from coatprint_training.runs import Run, Settings
+from coatprint_training.starting import starting_point
+from coatprint_training.trainer import Losses, cpu_has_bfloat16, fit
+
+EPOCHS = 60
+
+
+def ranking_loss(student: Tensor, teacher: Tensor) -> Tensor:
+    """How differently the two spread each picture over the batch's others. Their sizes need not agree."""
+    others = ~torch.eye(len(student), dtype=torch.bool, device=student.device)
+    with torch.autocast(student.device.type, enabled=False):
+        ours, theirs = (
+            ((each @ each.T)[others].view(len(each), -1) / TEMPERATURE).log_softmax(1)
+            for each in (student, teacher)
+        )
+        return F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+
+
+class _Student(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def losses(self, crops: Tensor, taught: Tensor, cows: Tensor) -> Losses:
+        """The last crops are simulated `cows`, which keep it fit for cows that the teacher never saw."""
+        vectors = self.network(crops)
+        return {
+            "ranking loss": ranking_loss(vectors[: len(taught)], taught),
+            "simulated cows": embedding_loss(vectors[len(taught) :], cows),
+        }
+
+
+@dataclass(frozen=True)
+class _Lessons:
+    pictures: Batches
+    taught: Floats
+
+    def __call__(self, rng: Rng, steps: Iterator[int]) -> Iterator[Sequence[Floats]]:
+        rehearsal = simulated.batches(rng, steps, round(self.pictures.size * SIMULATED_SHARE))
+        for (real, chosen), (drawn, cows) in zip(self.pictures(rng, steps), rehearsal, strict=False):
+            yield np.concatenate([real, drawn]), self.taught[chosen], cows
+
+
+def distil(teacher: Run, photos: Photos, out: Path, epochs: int | None, **chosen: Any) -> Run:
+    mfa = teacher.settings().mfa
+    assert mfa
+    chosen, start = starting_point("embedder", None, chosen)
+    train, values = photos.of(mfa.species, TRAIN), RECIPES["default"] | chosen
+    if len(train.by_animal()) < 2:
+        raise CoatprintError(f"{photos.root} has fewer than two animals to train on.")
+    settings = Settings(
+        role="embedder",
+        method="distilled",
+        data=teacher.settings().data,
+        data_digest=photos.digest(),
+        steps=(epochs or EPOCHS) * -(-len(train) // values["batch"]),
+        bfloat16=cpu_has_bfloat16(),
+        mfa=mfa,
+        **values,
+    )
+    encoder = load_model(teacher)
+    assert isinstance(encoder, ImageEncoder)
+    if not (run := Run(out)).begin(settings, photos.root):
+        return run
+    tokens = Tokens(encoder, settings.bfloat16, None)
+    taught = features_of(encoder, tokens, train, input_of(encoder), settings.bfloat16)
+    # A ViT's vectors all point much the same way, which would flatten its rankings.
+    taught = encoder.neck.cpu()(taught)
+    taught = F.normalize(taught - taught.mean(0))
+    lessons = _Lessons(Batches(train, settings.batch, input_of(new_model(settings, False))), taught.numpy())
+    typical = next(lessons(np.random.default_rng(settings.seed), itertools.count()))[0]
+    torch.manual_seed(settings.seed)
+    network = first_model(settings, start, torch.from_numpy(typical))
+    progress = fit(_Student(network), functools.partial(stream, lessons, settings.seed), settings, run)
+    if distributed.is_leader():
+        run.save_weights(network)
+        calibrated = evaluation.calibrate_run(network, run, progress.step)
+
+        def embed(some: Photos) -> Floats:
+            return evaluation.vectors_of(network, map(some.picture, range(len(some))))
+
+        scoring.finish(run, photos, mfa.test_species, embed, run.record(progress) | calibrated)
+    return run
