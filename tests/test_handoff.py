@@ -242,3 +242,16 @@ def test_a_newcomer_is_enrolled_when_the_galleries_fill_the_crop_budget(farm, mi
     plan = milking.plan([40, 0, 41])
     del plan[41, "exit"]
     assert None not in milking.run(plan).values()
+
+
+@pytest.mark.parametrize("case", ["on time", "at another time", "a heifer in her place"])
+def test_the_roll_names_a_faint_view_by_her_time_at_the_next_camera(milking, case):
+    ids = milking.settle()
+    plan = milking.plan(list(range(COWS)))
+    plan[5, "entry"] |= {"vector": like(AXES[5], 0.2, 170), "shots": 3}  # Her coat says nothing either way.
+    if case == "at another time":
+        plan[5, "exit"]["at"] += 200
+    if case == "a heifer in her place":  # She steps in beside cow 5, who bypasses the entry.
+        plan[5, "entry"]["vector"] = AXES[40]
+    assert milking.run(plan)[5, "entry"] == (ids[5] if case == "on time" else None)
+    assert milking.farm.name_of(milking.passages[5, "exit"]) == ids[5]

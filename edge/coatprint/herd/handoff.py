@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from coatprint.arrays import Floats
-from coatprint.herd.routes import HORIZON, Arrival, Routes
+from coatprint.herd.routes import HORIZON, Arrival, Routes, delays
 from coatprint.herd.visits import Step, Visit
 
 QUEUE = 128  # Tracks of each camera.
@@ -100,10 +100,11 @@ class HandOff:
                 continue
             odds = np.zeros(len(queue.steps))
             if route := routes.get(source):
-                delays = np.array([_delay(each, head) for each in queue.steps])
+                spans = np.array([(each.stay.arrived, each.stay.end) for each in queue.steps])
+                waits = delays(spans[:, 0], spans[:, 1], head.stay.arrived)
                 expected = self._expected_number(head, source)
                 numbers = np.array([each.number for each in queue.steps])
-                odds = route.odds(delays, None if expected is None else expected - numbers)
+                odds = route.odds(waits, None if expected is None else expected - numbers)
                 priors |= {
                     each: float(odds[queue.steps.index(each)]) for each in named if each in queue.steps
                 }
@@ -167,7 +168,7 @@ class HandOff:
                 source=source.stay.camera,
                 # Sharpened, or the doubts of a young route would be its own reason for doubt.
                 chance=round(chance**2 / (chance**2 + (1 - chance) ** 2), 2),
-                delay=_delay(source, head),
+                delay=float(delays(source.stay.arrived, source.stay.end, head.stay.arrived)),
                 shift=None if expected is None else expected - source.number,
             )
         self.routes.note(head.stay.camera, head.stay.track, arrival)
@@ -192,15 +193,6 @@ class HandOff:
 def _is_abreast(queue: list[Step], number: int) -> bool:
     times = [step.stay.arrived for step in queue if abs(step.number - number) <= 1]
     return any(abs(later - earlier) < ABREAST for earlier, later in itertools.pairwise(times))
-
-
-def _delay(source: Step, arrival: Step) -> float:
-    gone = arrival.stay.arrived - source.stay.end
-    if gone > 0:
-        return gone
-    return (
-        source.stay.arrived - arrival.stay.arrived if source.stay.arrived <= arrival.stay.arrived else np.inf
-    )
 
 
 def _may_precede(step: Step, visit: Visit) -> bool:

@@ -14,6 +14,7 @@ from coatprint.herd.register import Register
 from coatprint.herd.rounds import Round
 from coatprint.herd.routes import HORIZON, SELDOM
 from coatprint.herd.store import Look, Record
+from coatprint.herd.timing import Timing
 from coatprint.herd.unnamed import Unnamed
 from coatprint.herd.verdicts import ENROL_BY_ROLL_AT, FAIR_ODDS, LEARN_AT, NAME_AT, RETRACT_BELOW
 from coatprint.herd.weighing import Weigher
@@ -115,10 +116,11 @@ class RollCall:
         weights[gallery.rows([*this.present, *missing])] = this.repeats
         # Whoever was named at another of a visit's cameras is hardly she.
         is_free = np.array([~passed_any({each.stay.camera for each in visit.records}) for visit in left_over])
+        timing = Timing(self._routes, this, missing)
         likeness, to_others = np.zeros(is_free.shape), np.zeros(len(left_over))
         for row, visit in enumerate(left_over):
             odds = self._odds(visit)
-            likeness[row] = odds[columns] * is_free[row]
+            likeness[row] = odds[columns] * is_free[row] * timing.odds(visit.records)
             to_others[row] = np.delete(odds * weights, columns[is_free[row]]).sum()
         odds, strange = pairing.weighed(likeness, to_others, known, unknown)
         pairs, on_her_way = pairing.likeliest_pairs(odds), passed_any(self._routes.on_the_way(this.camera))

@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from coatprint import state
 from coatprint.herd.routes import HORIZON, MIN_RETURNS, RECOGNISED
@@ -12,15 +13,18 @@ from coatprint.herd.store import HerdStore, Stay
 LONGEST = 8 * 3600.0  # Seconds. Some cameras are never quiet.
 MAX_SIGHTINGS = 50_000  # Of all cameras, that are read to find one.
 
+Span = tuple[float, float]  # When she came, and when she left.
+
 
 @dataclass(frozen=True)
 class Round:
     camera: str
     start: float
     names: dict[str, str | None]  # By track, the latest first.
-    passed: dict[str, set[str]]  # The cows that each camera named at about that time.
+    passed: dict[str, dict[str, Span]]  # The cows that each camera named at about that time,
+    unnamed: dict[str, list[Span]]  # and its other passes.
 
-    @property
+    @cached_property
     def present(self) -> set[str]:
         return set(filter(None, self.names.values()))
 
@@ -60,8 +64,9 @@ class Rounds:
         """It is read from the record, since it may have begun in an earlier run."""
         _, start = _, last = self._open.pop(camera)
         state.write_fact(self._store.database, f"roll {camera}", repr(last))
-        names, passed = dict[str, str | None](), defaultdict[str, set[str]](set)
-        for where, track, end, cow in itertools.islice(self._store.latest_names(), MAX_SIGHTINGS):
+        names, passed = dict[str, str | None](), defaultdict[str, dict[str, Span]](dict)
+        unnamed = defaultdict[str, list[Span]](list)
+        for where, track, arrived, end, cow in itertools.islice(self._store.latest_names(), MAX_SIGHTINGS):
             if not max(start, last - LONGEST) - HORIZON <= end <= last + LONGEST:
                 if where == camera:
                     break
@@ -69,5 +74,7 @@ class Rounds:
             if where == camera:
                 names[track], start = names.get(track) or cow, min(start, end)
             if cow:
-                passed[where].add(cow)
-        return Round(camera, start, names, passed)
+                passed[where][cow] = arrived, end
+            else:
+                unnamed[where].append((arrived, end))
+        return Round(camera, start, names, passed, unnamed)

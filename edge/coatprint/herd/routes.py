@@ -58,10 +58,14 @@ class Route:
         self._shifts = np.maximum(counts / (len(shifts) + MAX_SHIFT + 0.5), MIN_SHIFT)
         self._kept_order = float(np.square(self._shifts[1:-1]).sum())
 
+    def on_time(self, delays: Floats) -> Floats:
+        """Share one track out among those at the route's other end, by their delays alone."""
+        densities = self._delays[_bins(delays)] * (np.abs(delays) <= HORIZON)
+        return np.asarray(densities / max(densities.sum(), self._typical))
+
     def odds(self, delays: Floats, shifts: Floats | None) -> Floats:
         """Return, for each of the source's latest tracks, the odds that an arrival continues it."""
-        on_time = self._delays[_bins(delays)] * (np.abs(delays) <= HORIZON)
-        on_time = on_time / max(on_time.sum(), self._typical)
+        on_time = self.on_time(delays)
         if shifts is None:
             return np.asarray(self._weight * on_time)
         # In a steady lane the two say the same, so they are averaged. The sharper one counts for more.
@@ -110,6 +114,11 @@ class Routes:
             }
         return self._fitted[camera]
 
+    def busy(self, source: str, camera: str) -> Route | None:
+        """Return the route between two cameras, if many of the second one's cows come that way."""
+        route = self.into(camera).get(source)
+        return route if route and route.traffic >= ONWARD * len(self._arrivals[camera]) else None
+
     def returns(self, camera: str) -> float:
         """Return how likely a cow who has just been here is to come again, against any other cow."""
         if camera not in self._returns:
@@ -149,6 +158,12 @@ class Routes:
         if sum(route.traffic for route in routes) < ONWARD * len(self._arrivals[camera]) or not routes:
             return 0.0
         return min(HORIZON, 2 * max(0, *(route.longest for route in routes)) + 5)
+
+
+def delays(arrived: Floats | float, left: Floats | float, arrived_next: Floats | float) -> Floats:
+    """Return an `Arrival`'s delay. It is infinite for a cow who was at the next camera first."""
+    overlapping = np.where(np.less_equal(arrived, arrived_next), np.subtract(arrived, arrived_next), np.inf)
+    return np.where(np.greater(arrived_next, left), np.subtract(arrived_next, left), overlapping)
 
 
 def _bins(delays: Floats) -> Floats:

@@ -136,10 +136,10 @@ class HerdStore:
         query = f"SELECT {_STAY} FROM sightings s WHERE {_HERS} ORDER BY end DESC LIMIT {_RECENT_SIGHTINGS}"
         return (Stay(*row) for row in self._sql(query, (cow,)))
 
-    def latest_names(self) -> Iterator[tuple[str, str, float, str | None]]:
-        """Yield each sighting's camera, track, end and cow, the last recorded first."""
+    def latest_names(self) -> Iterator[tuple[str, str, float, float, str | None]]:
+        """Yield each sighting's camera, track, arrival, end and cow, the last recorded first."""
         return self._sql(
-            "SELECT camera, track, end, coalesce(merged_into, cow) "
+            "SELECT camera, track, arrived, end, coalesce(merged_into, cow) "
             "FROM sightings s LEFT JOIN cows ON cows.id = cow ORDER BY s.rowid DESC"
         )
 
