@@ -305,3 +305,12 @@ def test_the_teacher_exports_as_a_detector(tmp_path, first_day):
         >= {cow for cow, true in first_day.truth[50].items() if 0.15 < true.x < 0.85}
         != set()
     )
+
+
+@pytest.mark.parametrize(
+    ("tracks", "named_right", "surprise", "is_installed"),
+    [(30, 0.5, 0.4, True), (30, 0.7, 0.55, True), (10, 0.7, 0.55, False), (400, 0.55, 0.49, False)],
+)
+def test_a_model_must_clearly_beat_the_old_one(tracks, named_right, surprise, is_installed):
+    before, after = {"named_right": 0.5, "surprise": 0.5}, {"named_right": named_right, "surprise": surprise}
+    assert embedder.is_better(before, after, tracks) == is_installed

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from coatprint_training.trainer import cpu_has_bfloat16, fit
 MIN_COWS, MIN_LOOKS, MIN_TRIALS = 8, 30, 5
 MIN_AGREEMENT = 0.8  # The share of looks that must be more like their own cow than like nine in ten others.
 MIN_GAIN = 0.02  # In surprise.
+MORE_NAMED, MORE_TRACKS = 0.1, 3  # Its bar has already been raised to keep wrong names down.
 STEPS_A_LOOK = 12  # More would only learn a small sample by heart.
 LEARNING_RATE = 3e-4
 
@@ -49,9 +51,16 @@ def adapt_embedder(folder: Path, active: Bundle, calibration: Calibration, run: 
         f"{before['named_right']:.0%}; its surprise is {after['surprise']:.2f} "
         f"against {before['surprise']:.2f}."
     )
-    if after["surprise"] > before["surprise"] - MIN_GAIN:
+    if not is_better(before, after, scores["tracks"]):
         raise LeftAlone(f"The new one is no better. {finding}")
     return finding
+
+
+def is_better(before: Mapping[str, float], after: Mapping[str, float], tracks: int) -> bool:
+    """Surprise alone would fail a sharper model for one held-out track that really is a stranger."""
+    more_named = after["named_right"] - before["named_right"]
+    names_more = more_named >= MORE_NAMED and round(more_named * tracks) >= MORE_TRACKS
+    return names_more or after["surprise"] <= before["surprise"] - MIN_GAIN
 
 
 def _require_enough(sample: Sample, looks: Floats) -> None:
