@@ -1,4 +1,5 @@
 import subprocess
+import sys
 from contextlib import ExitStack
 
 import numpy as np
@@ -13,6 +14,15 @@ from servers import Mediamtx, Mosquitto, Subscriber, program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="repeat the fault tests at their full length")
+
+
+@pytest.fixture
+def soak(request):
+    return request.config.getoption("--soak")
 
 
 @pytest.fixture(autouse=True)
@@ -81,11 +91,16 @@ def background(tmp_path):
     """Starts `coatprint`, with its output in the file `process.log`."""
     with ExitStack() as stack:
 
-        def start(*arguments):
-            log = tmp_path / "coatprint.log"
+        def start(*arguments, first=None, under=()):
+            """Its process runs the code `first`, and is started `under` another command."""
+            log, main = (
+                tmp_path / "coatprint.log",
+                "from coatprint.cli.main import main; raise SystemExit(main())",
+            )
+            program = [sys.executable, "-c", f"{first}\n{main}"] if first else [BIN / "coatprint"]
             with log.open("a") as output:
                 process = subprocess.Popen(
-                    [BIN / "coatprint", *map(str, arguments)], stdout=output, stderr=output
+                    [*under, *program, *map(str, arguments)], stdout=output, stderr=output
                 )
             process.log = log
             stack.callback(process.wait)

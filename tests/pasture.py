@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from coatprint.herd.editor import Editor
 from coatprint.herd.herd import Herd
 from coatprint.herd.store import HerdStore, Stay
 from coatprint.herd.verdicts import Corrected, Described, Merged, Passage, Sighted
@@ -28,6 +29,11 @@ class Farm:
         self.clock = itertools.count(0, 10_000)
         self.ids = map(str, itertools.count())
         self.heard, self.tags, self.aliases, self.history = {}, {}, {}, []
+        self.cows = {}
+        self.restart()
+
+    def edit(self, edit):
+        self.hear(Editor(self.store).apply(edit)[1])
         self.restart()
 
     def restart(self):
@@ -61,21 +67,26 @@ class Farm:
                     assert tag is None or tag not in {
                         each for other, each in self.tags.items() if other != cow
                     }
-                    self.tags[cow] = tag
+                    assert cow not in self.aliases
+                    self.tags[cow], self.cows[cow] = tag, change
+                case Merged(cow, None):
+                    del self.aliases[cow]
                 case Merged(cow, into):
-                    del self.tags[cow]
+                    del self.tags[cow], self.cows[cow]
                     self.aliases[cow] = into
                 case Sighted(stay, verdict):
                     assert verdict.cow is None or verdict.tag == self.tags[verdict.cow]
                     self.heard[stay.id] = verdict.cow
                 case Corrected(stay, cow, tag):
                     assert stay.id in self.heard
-                    assert cow is None or tag == self.tags[cow]
+                    assert cow is None or tag == self.tags[self.id_now(cow)]
                     self.heard[stay.id] = cow
 
     def name_of(self, passage):
         """Return who the subscriber now takes a recorded passage for."""
-        cow = self.heard[passage.stay.id]
+        return self.id_now(self.heard[passage.stay.id])
+
+    def id_now(self, cow):
         while cow in self.aliases:
             cow = self.aliases[cow]
         return cow
@@ -104,11 +115,12 @@ class Farm:
             "SELECT s.id, coalesce(merged_into, cow) FROM sightings s LEFT JOIN cows ON cows.id = cow"
         )
         for sighting, cow in stored:
-            heard = self.heard[sighting]
-            while heard in self.aliases:
-                heard = self.aliases[heard]
-            assert heard == cow
+            assert self.id_now(self.heard[sighting]) == cow
+        assert {cow: self.id_now(cow) for cow in self.aliases} == self.store.aliases()
+        assert {(cow, each.name, each.retired) for cow, each in self.cows.items()} == set(
+            self.database.execute("SELECT id, name, retired FROM cows WHERE merged_into ISNULL")
+        )
         assert {tag: cow for cow, tag in self.tags.items() if tag} == dict(
-            self.database.execute("SELECT * FROM tags")
+            self.database.execute("SELECT tag, cow FROM tags")
         )
         assert self.tags.keys() == set(self.store.cows())

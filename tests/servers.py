@@ -57,6 +57,10 @@ class Server:
             self.process.terminate()
             self.process.wait(20)
 
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
     def _listens(self):
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.port)) == 0
@@ -76,7 +80,7 @@ class Mosquitto(Server):
             f"user {getpass.getuser()}",
             f"listener {self.port} {HOST}",
             f"password_file {folder}/users",
-            "max_queued_messages 0",
+            "max_queued_messages 200000",
         )
         (folder / "mosquitto.conf").write_text("\n".join([*lines, *settings, ""]))
         self.command = [program("mosquitto"), "-c", "mosquitto.conf"]
@@ -86,7 +90,7 @@ class Mosquitto(Server):
 class Mediamtx(Server):
     """Anyone may publish; only `viewer` with PASSWORD may read."""
 
-    def __init__(self, folder, certificate=None):
+    def __init__(self, folder, certificate=None, **more):
         super().__init__(folder)
         hashed = "sha256:" + base64.b64encode(hashlib.sha256(PASSWORD.encode()).digest()).decode()
         settings = {
@@ -98,6 +102,7 @@ class Mediamtx(Server):
                 {"user": "viewer", "pass": hashed, "permissions": [{"action": "read"}]},
             ],
             "paths": {"all_others": {}},
+            **more,
         }
         self.tls_port = free_port()
         if certificate:
@@ -114,7 +119,7 @@ class StreamingCamera:
     """Plays a recording to mediamtx in real time, over and over."""
 
     def __init__(self, server, path, recording):
-        self._stopping = threading.Event()
+        self._stopping, self.is_silent, self.sends_key_frames = threading.Event(), False, True
         self._thread = threading.Thread(
             target=self._play, args=(f"rtsp://{HOST}:{server.port}/{path}", recording)
         )
@@ -142,19 +147,20 @@ class StreamingCamera:
                     if self._stopping.wait(max(0, started + packet.pts * video.time_base - time.monotonic())):
                         return
                     packet.stream = stream
-                    out.mux(packet)
+                    if not self.is_silent and (self.sends_key_frames or not packet.is_keyframe):
+                        out.mux(packet)
                 offset += video.duration
 
 
 class Subscriber:
     """An MQTT client that shares no code with coatprint."""
 
-    def __init__(self, port, ca_file=None, session=None):
+    def __init__(self, port, ca_file=None, session=None, password=PASSWORD, seconds=60):
         self.messages = []
         self.client = mqtt.Client(
             mqtt.CallbackAPIVersion.VERSION2, session or "", clean_session=session is None
         )
-        self.client.username_pw_set("farm", PASSWORD)
+        self.client.username_pw_set("farm", password)
         self.client.reconnect_delay_set(1, 1)
         if ca_file:
             self.client.tls_set(str(ca_file))
@@ -164,7 +170,9 @@ class Subscriber:
         self.client.on_message = lambda _client, _data, message: self.messages.append(message)
         self.client.connect(HOST, port)
         self.client.loop_start()
-        wait_for(subscribed.is_set, "the subscription")
+        if not subscribed.wait(seconds):
+            self.stop()
+            pytest.fail("The broker took no subscription.")
 
     def on(self, pattern):
         """Return the payloads that came on topics under coatprint/{box}/."""
@@ -174,6 +182,12 @@ class Subscriber:
             if mqtt.topic_matches_sub(f"coatprint/+/{pattern}", each.topic)
         ]
         return [json.loads(each.payload) if each.payload else None for each in matching]
+
+    def states(self, camera):
+        return [status["state"] for status in self.on(f"camera/{camera}/status")]
+
+    def await_state(self, camera, *states, seconds=60):
+        wait_for(lambda: {*self.states(camera)[-1:]} & {*states}, f"{camera} to be {states[0]}", seconds)
 
     def record(self):
         return self.on("herd/+") + self.on("camera/+/sighting")

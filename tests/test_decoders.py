@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from barnyard import DAY_1, assert_is_the_ramp, ramp
+from coatprint.clock import Clock
 from coatprint.errors import CoatprintError
 from coatprint.frame import Frame
 from coatprint.video import batching, decoders, ffmpeg, gstreamer
@@ -129,12 +130,12 @@ def taken(batcher, cameras="abc"):
 
 def test_a_batch_waits_for_the_cameras_that_are_due_and_for_no_other(monkeypatch):
     monkeypatch.setattr(batching, "GATHER_SECONDS", 1000)  # Any needless wait now hangs the test.
-    batcher = Batcher(5, lambda camera, _: camera != "c")
+    batcher = Batcher(5, lambda camera, _: camera != "c", Clock())
     offer(batcher, "a")
     threading.Timer(0.3, offer, (batcher, "b")).start()
     assert taken(batcher) == "ab"
 
-    batcher = Batcher(1 / 2000, all_frames)
+    batcher = Batcher(1 / 2000, all_frames, Clock())
     offer(batcher, "a")
     assert taken(batcher, "a") == "a"
     offer(batcher, "b")
@@ -142,7 +143,7 @@ def test_a_batch_waits_for_the_cameras_that_are_due_and_for_no_other(monkeypatch
 
 
 def test_the_wait_is_bounded_from_the_first_frames_arrival(monkeypatch):
-    batcher, waits = Batcher(5, all_frames), []
+    batcher, waits = Batcher(5, all_frames, Clock()), []
     wait = threading.Condition.wait
     monkeypatch.setattr(
         batcher._arrived, "wait", lambda seconds: (waits.append(seconds), wait(batcher._arrived, seconds))

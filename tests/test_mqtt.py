@@ -11,7 +11,7 @@ from barnyard import coatprint, error_line, read_events
 from coatprint import state
 from coatprint.config import Broker
 from coatprint.errors import CoatprintError
-from coatprint.messaging import delivery, events
+from coatprint.messaging import connection, delivery, events, publisher
 from coatprint.messaging.embedded import embedded_broker, free_port
 from coatprint.messaging.outbox import Outbox
 from coatprint.messaging.publisher import Publisher
@@ -23,7 +23,7 @@ ENVELOPE = {"box": "barn", "time": 1.8e9, "clock_ok": True}
 class Box:
     """An outbox and its publisher."""
 
-    def __init__(self, folder, broker):
+    def __init__(self, folder, broker, inputs=None):
         with ExitStack() as stack:
             self.database = stack.enter_context(state.writing(folder))
             self.outbox = Outbox(self.database)
@@ -36,7 +36,7 @@ class Box:
                 lambda online: events.Status(
                     **ENVELOPE, online=online, stream=stream, release="0", device="CPU", decoder="software"
                 ),
-                {},
+                inputs or {},
             )
             stack.callback(self.publisher.close, 10)
             self.stop = stack.pop_all().close
@@ -103,7 +103,7 @@ def test_events_outlast_an_outage_and_a_restart(tmp_path, mosquitto, subscriber,
     wait_for(lambda: set(seqs(subscriber)) == set(range(1, 256)), "every event")
     assert len({(event["seq"], event["id"]) for event in subscriber.record()}) == 255
     assert not subscriber.on("camera/lane/identity")
-    wait_for(lambda: box.outbox.delivered("broker") == 255, "the outbox to move on")
+    wait_for(lambda: box.publisher.acknowledged == 255, "the outbox to move on")
 
 
 def test_state_is_sent_again_to_a_broker_that_forgot_it(tmp_path, running):
@@ -144,7 +144,7 @@ def test_replay(tmp_path, mosquitto, subscriber, running):
 
 def test_the_last_will_marks_a_killed_box_offline(mosquitto, subscriber, background):
     box = background("run", "--camera", f"lane=rtsp://{HOST}:{free_port()}/", "--broker", mosquitto.url)
-    wait_for(lambda: subscriber.on("status"), "the box")
+    wait_for(lambda: subscriber.on("camera/lane/status"), "the box")
     box.kill()
     wait_for(lambda: [status["online"] for status in subscriber.on("status")] == [True, False], "its will")
 
@@ -157,11 +157,56 @@ def test_a_refused_event_stays_in_the_outbox(tmp_path, running, monkeypatch, cap
     box.emit(3)
     wait_for(lambda: "refuses herd/cow" in caplog.text, "the refusal")
     time.sleep(1.5)
-    assert box.outbox.delivered("broker") == 0
+    assert box.publisher.acknowledged == 0
+    subscriber = running(Subscriber(broker.port))
+    assert wait_for(lambda: subscriber.on("status"), "status")[-1]["refusal"] == "herd/cow: Not authorized"
     broker.stop()
     (tmp_path / "acl").write_text("user farm\ntopic coatprint/#\n")
     broker.start()
-    wait_for(lambda: box.outbox.delivered("broker") == 3, "delivery")
+    wait_for(lambda: box.publisher.acknowledged == 3, "delivery")
+    wait_for(lambda: subscriber.on("status")[-1]["refusal"] is None, "the refusal to be lifted")
+
+
+def test_what_a_killed_broker_had_not_saved_is_sent_again(tmp_path, mosquitto, running):
+    box = running(Box(tmp_path / "state", mosquitto.url))
+    running(Subscriber(mosquitto.port, session="herd")).stop()
+    mosquitto.stop()  # It saves the session.
+    mosquitto.start()
+    box.emit(5)
+    wait_for(lambda: box.publisher.acknowledged == 5, "the broker to take them")
+    mosquitto.kill()
+    subscriber = running(Subscriber(mosquitto.start().port, session="herd"))
+    wait_for(lambda: set(seqs(subscriber)) == {1, 2, 3, 4, 5}, "the events")
+
+
+def test_a_dead_network_thread_is_replaced(tmp_path, mosquitto, subscriber, running, monkeypatch):
+    monkeypatch.setattr(publisher, "DEAF_SECONDS", 1)
+    box = running(Box(tmp_path / "state", mosquitto.url))
+    box.publisher._client.loop_stop()
+    box.emit(2)
+    wait_for(lambda: box.publisher.acknowledged == 2, "a new connection")
+    wait_for(lambda: set(seqs(subscriber)) == {1, 2}, "the events")
+
+
+def test_inputs_are_limited_in_size_and_rate(tmp_path, mosquitto, subscriber, running, monkeypatch, caplog):
+    monkeypatch.setattr(connection, "INPUTS_A_SECOND", 0.01)
+    monkeypatch.setattr(connection, "INPUT_BURST", 20.5)
+    tags, temperatures = [], []
+    subscriber.client.publish("coatprint/barn/input/tag", "old", 1, retain=True).wait_for_publish()
+    running(
+        Box(
+            tmp_path / "state",
+            mosquitto.url,
+            {"input/tag": tags.append, "input/temperature": temperatures.append},
+        )
+    )
+    wait_for(lambda: subscriber.on("status"), "the box")
+    for payload in ("x" * 5_000_000, "x" * 2000, *map(str, range(200))):
+        subscriber.client.publish("coatprint/barn/input/tag", payload, 1)
+    subscriber.client.publish("coatprint/barn/input/temperature", "12", 1)
+    wait_for(lambda: temperatures, "the input on another topic")
+    assert tags == [b"%d" % number for number in range(20)]
+    assert caplog.text.count("Ignored a message") == 1
 
 
 def test_tls_is_verified(tmp_path, running, certificate):

@@ -2,15 +2,15 @@
 
 import csv
 import io
-import json
 
 import numpy as np
 import pytest
 
-from barnyard import DAY_1, coatprint
+from barnyard import DAY_1, coatprint, read_events
 from coatprint import state
 from coatprint.herd.store import HerdStore, Stay
 from coatprint.herd.verdicts import UNKNOWN, Corrected, Described, Merged, Sighted, Verdict
+from coatprint.messaging.events_file import EventsFile
 from coatprint.messaging.outbox import Outbox
 from coatprint.messaging.reporter import Reporter
 from coatprint.tracking.geometry import Torso
@@ -63,9 +63,10 @@ def test_merges_and_corrections_are_recorded_and_followed_by_the_history(tmp_pat
 
 def test_a_standing_cow_is_reported_every_five_seconds_and_at_once_when_named(tmp_path, track):
     with state.writing(tmp_path) as database:
-        reporter = Reporter("barn", Outbox(database), None, file := io.StringIO())
+        reporter = Reporter("barn", Outbox(database), None, file := EventsFile(tmp_path / "events.jsonl"))
         for step in range(60):
             track.seen = DAY_1 + step / 5
             reporter.identities(track.seen, [track], [Verdict("known", "c1", 0.99) if step >= 7 else UNKNOWN])
-    told = [(event["time"][17:21], event["cow"]) for event in map(json.loads, file.getvalue().splitlines())]
+        file.close()
+    told = [(event["time"][17:21], event["cow"]) for event in read_events(tmp_path / "events.jsonl")]
     assert told == [("00.0", None), ("01.4", "c1"), ("05.0", "c1"), ("10.0", "c1")]

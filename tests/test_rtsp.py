@@ -5,20 +5,24 @@ import signal
 import time
 from contextlib import closing
 
+import numpy as np
 import pytest
 
-from barnyard import error_line, read_events
+from barnyard import error_line, make_clip, read_events
+from coatprint.clock import Clock
 from coatprint.config import Camera
+from coatprint.messaging.embedded import free_port
+from coatprint.simulation.lane import Lane
 from coatprint.times import parse_time
 from coatprint.video import live
 from coatprint.video.decoders import Decoders
 from coatprint.video.ffmpeg import FfmpegDecoder
 from coatprint.video.live import LiveCameras, StreamClock
-from servers import HOST, PASSWORD, StreamingCamera, wait_for
+from servers import HOST, PASSWORD, Mediamtx, StreamingCamera, wait_for
 
 
-def states(subscriber, camera):
-    return [status["state"] for status in subscriber.on(f"camera/{camera}/status")]
+def live_cameras(url):
+    return closing(LiveCameras({"lane": Camera(source=url)}, 5, Decoders(), Clock()))
 
 
 @pytest.mark.parametrize("decoder", ["software", "gstreamer"])
@@ -42,7 +46,8 @@ def test_identities_reach_a_subscriber(decoder, mediamtx, mosquitto, subscriber,
     assert abs(parse_time(identities[-1]["time"]) - time.time()) < 60
     assert subscriber.on("status")[0]["decoder"] == decoder
     assert subscriber.on("status")[0]["device"].startswith("CPU")
-    assert states(subscriber, "h264")[-2:] == ["online", "stopped"]
+    assert "healthy" in subscriber.states("h264")
+    assert subscriber.states("h264")[-1] == "stopped"
     assert "marker" not in box.log.read_text() + str([message.payload for message in subscriber.messages])
 
 
@@ -57,20 +62,23 @@ def test_cameras_fail_and_return_alone(mediamtx, mosquitto, subscriber, loops, r
         "run", "--broker", mosquitto.url, *(f"--camera={name}={url}" for name, url in cameras.items())
     )
 
-    def reach(camera, state):
-        wait_for(lambda: states(subscriber, camera)[-1:] == [state], f"{camera} to be {state}")
-
-    reach("locked", "login_refused")
-    reach("steady", "online")
+    subscriber.await_state("locked", "login_refused")
+    subscriber.await_state("steady", "healthy")
     for _ in range(2):
-        reach("flaky", "offline")
+        subscriber.await_state("flaky", "unreachable")
         camera = running(StreamingCamera(mediamtx, "flaky", loops["libx265"]))
-        reach("flaky", "online")
+        subscriber.await_state("flaky", "healthy")
         camera.stop()
-    assert "offline" not in states(subscriber, "steady")[states(subscriber, "steady").index("online") :]
+    steady = subscriber.states("steady")
+    assert set(steady[steady.index("healthy") :]) <= {"healthy", "overloaded"}
 
     mediamtx.process.send_signal(signal.SIGSTOP)  # The socket stays open, and says nothing.
-    reach("steady", "offline")
+    subscriber.await_state("steady", "stalled")
+    mediamtx.process.send_signal(signal.SIGCONT)
+    subscriber.await_state("steady", "healthy")
+    mediamtx.kill()
+    subscriber.await_state("steady", "unreachable")
+    assert abs(parse_time(subscriber.on("camera/steady/status")[-1]["last_frame"]) - time.time()) < 60
     box.send_signal(signal.SIGTERM)
     assert box.wait(20) == 0
     assert box.log.read_text().count("refused the login") == 1
@@ -116,11 +124,12 @@ def test_a_slow_box_skips_frames_and_stays_live(slow, mediamtx, loops, running, 
     if slow == "decoding":
         decode = FfmpegDecoder._pictures
         monkeypatch.setattr(FfmpegDecoder, "_pictures", lambda *given: (time.sleep(0.3), decode(*given))[1])
-    with closing(LiveCameras({"lane": Camera(source=mediamtx.url("lane"))}, 5, Decoders())) as cameras:
+    with live_cameras(mediamtx.url("lane")) as cameras:
         wait_for(lambda: cameras.take(1), "a frame")
         time.sleep(8)  # Ten frames a second pile up, if anything lets them.
         (frame,) = cameras.take(10)
     assert time.time() - frame.time < 4
+    assert cameras.links["lane"].skipped or cameras.links["lane"].lagged > 0
 
 
 def test_a_short_stall_does_not_cost_the_wait_for_a_key_frame(mediamtx, loops, running, monkeypatch):
@@ -130,7 +139,7 @@ def test_a_short_stall_does_not_cost_the_wait_for_a_key_frame(mediamtx, loops, r
     monkeypatch.setattr(
         FfmpegDecoder, "_pictures", lambda self, packet: (stamps.append(packet.pts), decode(self, packet))[1]
     )
-    with closing(LiveCameras({"lane": Camera(source=mediamtx.url("lane"))}, 5, Decoders())) as cameras:
+    with live_cameras(mediamtx.url("lane")) as cameras:
         wait_for(lambda: len(stamps) > 20 and cameras.take(1), "frames")
         mediamtx.process.send_signal(signal.SIGSTOP)
         time.sleep(2.5)
@@ -144,8 +153,62 @@ def test_a_stream_without_pictures_is_reported(mediamtx, loops, running, monkeyp
     running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
     monkeypatch.setattr(live, "MAX_SECONDS_WITHOUT_PICTURE", 1)
     monkeypatch.setattr(FfmpegDecoder, "_pictures", lambda *_: [])
-    with closing(LiveCameras({"lane": Camera(source=mediamtx.url("lane"))}, 5, Decoders())) as cameras:
-        wait_for(lambda: "no picture" in cameras.health["lane"].detail, "the report")
+    with live_cameras(mediamtx.url("lane")) as cameras:
+        wait_for(lambda: "no picture" in cameras.links["lane"].health.detail, "the report")
+
+
+def test_a_camera_that_takes_the_connection_and_sends_nothing_usable(tmp_path, loops, running, monkeypatch):
+    monkeypatch.setattr(live, "TIMEOUTS", (2, 1))
+    server = running(Mediamtx(tmp_path / "mediamtx", readTimeout="10m")).start()
+    camera = running(StreamingCamera(server, "lane", loops["libx264"]))
+    time.sleep(0.5)
+    camera.is_silent = True
+    with live_cameras(server.url("lane")) as cameras:
+        link = cameras.links["lane"]
+        wait_for(lambda: link.health.state == "stalled", "the stall")
+        camera.is_silent, camera.sends_key_frames = False, False
+        wait_for(lambda: link.health.state == "waiting_for_key_frame", "packets")
+        assert not cameras.take(1)
+        camera.sends_key_frames = True
+        assert cameras.take(30)
+
+
+def test_a_recorders_channels_share_the_few_tries_of_a_wrong_password(mediamtx, loops, running, monkeypatch):
+    running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
+    opened, real = [], live.av.open
+    monkeypatch.setattr(
+        live.av, "open", lambda *given, **more: (opened.append(str(given)), real(*given, **more))[1]
+    )
+    time.sleep(0.5)
+    channels = {f"c{number}": Camera(source=mediamtx.url(f"lane?c={number}", "wrong")) for number in range(8)}
+    with closing(LiveCameras(channels, 5, Decoders(), Clock())) as cameras:
+        wait_for(
+            lambda: {link.health.state for link in cameras.links.values()} == {"login_refused"}, "refusals"
+        )
+    assert sum("wrong" in url for url in opened) == 3
+
+
+def test_a_change_of_size_keeps_torsos_in_place(tmp_path, mediamtx, herd, running, background):
+    clips = [
+        make_clip(tmp_path / f"{width}.mp4", Lane(seed=1, speed=1.5, size=(width, height)), herd, [0])
+        for width, height in ((640, 360), (960, 540))
+    ]
+    (tmp_path / "farm.toml").write_text(
+        f'events = "events.jsonl"\nbroker.url = "mqtt://{HOST}:{free_port()}"'
+    )
+    box = background("run", tmp_path / "farm.toml", "--camera", f"lane={mediamtx.url('lane')}")
+
+    def named():
+        return [each for each in read_events(tmp_path / "events.jsonl", "sighting") if each["cow"]]
+
+    for clip in clips:
+        before, camera = len(named()), running(StreamingCamera(mediamtx, "lane", clip.path))
+        wait_for(lambda: len(named()) > before + 1, "two passes")  # noqa: B023
+        camera.stop()
+    assert "now sends 960x540" in box.log.read_text()
+    assert len({each["cow"] for each in named()}) == 1
+    first, last = (np.median(each["path"], axis=0)[2:5] for each in (named()[0], named()[-1]))
+    assert first == pytest.approx(last, abs=0.03)
 
 
 def test_a_burst_after_a_stall_keeps_its_spacing():

@@ -109,6 +109,34 @@ def test_a_mistake_names_its_cause(tmp_path, old, new, message):
     assert "40ss" not in str(raised.value)
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("old", "new", "line"),
+    [
+        ("box", "Box", 2),
+        ("[broker]", "[Broker]", 4),
+        ("user", "usr", 8),
+        ("[1, 0.8]]", "\n[1920, 800],\n]", 11),
+        ("cameras.lane", 'cameras."a b"', 6),
+        ('source = "rtsp://camera.example/main?channel=1"', "# none", 6),
+        ("[broker]\nurl", "broker.uri", 4),
+    ],
+)
+def test_a_mistake_names_its_line(tmp_path, ending, old, new, line):
+    with pytest.raises(CoatprintError, match=f"farm.toml, line {line}: "):
+        load_settings(written(tmp_path, FARM.replace(old, new, 1).replace("\n", ending)))
+
+
+def test_a_mistake_in_a_flag_is_not_blamed_on_a_line(tmp_path):
+    with pytest.raises(CoatprintError, match=r"farm.toml: box"):
+        load_settings(written(tmp_path, FARM), box="a b")
+
+
+def test_words_may_be_in_any_case(tmp_path):
+    settings = load_settings(written(tmp_path, f'device = "CPU "\n{FARM}transport = "UDP"'))
+    assert (settings.device, settings.cameras["lane"].transport) == ("cpu", "udp")
+
+
 @given(st.text(st.characters(min_codepoint=33, max_codepoint=126), min_size=1))
 def test_any_password_reaches_the_camera_and_no_message(password):
     forms = [quote(password, safe="")] + [password] * ("%" not in password)

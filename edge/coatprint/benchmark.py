@@ -15,6 +15,7 @@ from coatprint.arrays import Image
 from coatprint.box import open_herd
 from coatprint.config import Camera, Settings
 from coatprint.herd.store import HerdStore
+from coatprint.messaging.events_file import EventsFile
 from coatprint.messaging.outbox import Outbox
 from coatprint.messaging.reporter import Reporter
 from coatprint.models.loading import Models
@@ -77,7 +78,7 @@ def time_cameras(
     ]
     with tempfile.TemporaryDirectory() as folder, state.writing(Path(folder)) as database:
         herd = open_herd(database, HerdStore(database), models, settings)
-        with (Path(folder) / "events").open("w", encoding="utf-8") as events:
+        with closing(EventsFile(Path(folder) / "events")) as events:
             pipeline = Pipeline(
                 cameras, {}, models, herd, Reporter("bench", Outbox(database), None, events), database
             )

@@ -3,36 +3,42 @@
 import logging
 import secrets
 import sqlite3
-import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 
 import cv2
+import pydantic
 
-from coatprint import control, state
+from coatprint import backups, control, state
 from coatprint.address import DEFAULT_PORTS
 from coatprint.bookmark import Bookmark
 from coatprint.clips import ClipKeeper
+from coatprint.clock import Clock
 from coatprint.conditions import Thermometer
 from coatprint.config import Settings
+from coatprint.errands import Errands
 from coatprint.errors import CoatprintError
 from coatprint.feeder import Feeder
-from coatprint.herd import verdicts
+from coatprint.herd.edits import EditRequest
 from coatprint.herd.herd import Herd
+from coatprint.herd.routes import HORIZON
 from coatprint.herd.store import HerdStore
 from coatprint.messaging.events import Status
+from coatprint.messaging.events_file import EventsFile
 from coatprint.messaging.outbox import Outbox
 from coatprint.messaging.publisher import Input, Publisher
 from coatprint.messaging.reporter import Reporter
 from coatprint.models import shelf
-from coatprint.models.changing import Change
+from coatprint.models.changing import Change, Request, prepare, told
 from coatprint.models.loading import Models, load_models
 from coatprint.models.recomputing import Recomputation
-from coatprint.models.switching import Switchboard
 from coatprint.pipeline import Pipeline
+from coatprint.reserve import holding_the_logs_room
+from coatprint.storage import Storage
+from coatprint.supervision import Supervisor
 from coatprint.tag_reads import TagReads
 from coatprint.times import is_plausible
 from coatprint.video.decoders import Decoders
@@ -44,110 +50,196 @@ STOP_PATIENCE, FINISH_PATIENCE = 2.0, 120.0  # Seconds that the broker gets for 
 
 
 def run_box(
-    settings: Settings, start: float | None, stopping: threading.Event, tags: Path | None = None
+    settings: Settings, supervisor: Supervisor, start: float | None = None, tags: Path | None = None
 ) -> None:
-    """Run until the recordings end or `stopping` is set. `start` and `tags` are for recordings."""
+    """Run until the recordings end or the supervisor stops it. `start` and `tags` are for recordings."""
     recordings, reads = _open_recordings(settings, start), TagReads(settings.cameras)
     if tags and not recordings:
         raise CoatprintError("--tags is for recordings. With live cameras, publish the reads on input/tag.")
     if tags:
         reads.load(tags)
     cv2.setNumThreads(1)  # Its pictures are too small to share between cores.
-    decoders = open_decoders(settings)
-    with state.writing(settings.state) as database, ExitStack() as stack:
-        models = load_models(settings, shelf.standing(database)[0])
-        box = box_name(settings, database)
-        outbox, store = Outbox(database), HerdStore(database)
-        herd = open_herd(database, store, models, settings)
-        file = (
-            stack.enter_context(settings.events.open("a", buffering=1, encoding="utf-8"))
-            if settings.events
-            else None
-        )
+    decoders, folder = open_decoders(settings), settings.state
+    with state.owning(folder), nullcontext() if recordings else holding_the_logs_room(folder):
+        backups.recover(settings)
+        try:
+            with state.opened(folder) as database, ExitStack() as stack:
+                box = _Box(settings, supervisor, database, decoders, recordings, reads, stack)
+                box.run()
+                stack.close()
+                box.sum_up(tags)
+        except state.DatabaseDamaged as error:
+            raise CoatprintError(
+                f"{error} It was moved to {backups.set_aside(folder, 'damaged')}. "
+                "The next start goes on from the latest backup, or else with a new herd."
+            ) from None
 
-        checks = herd.tags.agreement()
-        pipeline: Pipeline | None = None  # The publisher asks for the status before there is one.
 
-        def status(online: bool) -> Status:
-            now = time.time()
-            return Status(
-                box=box,
-                time=now,
-                clock_ok=is_plausible(now),
-                online=online,
-                stream=outbox.stream,
-                release=version("coatprint"),
-                device=models.device,
-                decoder=decoders.name,
-                tag_checks=(pipeline.tag_checks if pipeline else checks)._asdict(),
-            )
+class _Box:
+    def __init__(
+        self,
+        settings: Settings,
+        supervisor: Supervisor,
+        database: sqlite3.Connection,
+        decoders: Decoders,
+        recordings: Sequence[Recording],
+        reads: TagReads,
+        stack: ExitStack,
+    ) -> None:
+        self._settings, self._supervisor, self._decoders = settings, supervisor, decoders
+        self._recordings, self._reads = recordings, reads
+        self._models = load_models(settings, shelf.standing(database)[0])
+        self._name, self._outbox = box_name(settings, database), Outbox(database)
+        self._herd = herd = open_herd(database, HerdStore(database), self._models, settings)
+        # Nobody knows how long a box with a wrong clock was off, so no cow is handed off across that.
+        latest = herd.store.latest_time()
+        self._clock = Clock(latest + 2 * HORIZON if time.time() < latest else 0)
+        clips, is_live = ClipKeeper(database, settings.frame_megabytes * 1e6), not recordings
+        self._storage = Storage(settings, herd, clips, is_live)
+        self._storage.prepare()
+        self._told_of_storage, self._tag_checks = self._storage.status, herd.tags.agreement()
 
+        file = stack.enter_context(closing(EventsFile(settings.events, is_live))) if settings.events else None
         thermometer = Thermometer()
         inputs = {"input/tag": reads.receive, "input/temperature": thermometer.receive}
-        publisher = _open_publisher(stack, settings, box, status, inputs, live=not recordings)
-        if publisher:
-            stack.callback(
-                lambda: publisher.close(
-                    STOP_PATIENCE if stopping.is_set() or not recordings else FINISH_PATIENCE
-                )
-            )
-        reporter = Reporter(
-            box, outbox, publisher, file, [each.camera for each in recordings if not each.clock_ok]
+        self._publisher = publisher = self._open_publisher(stack, inputs)
+        guessed = [each.camera for each in recordings if not each.clock_ok]
+        self._reporter = Reporter(
+            self._name, self._outbox, publisher, file, guessed, clock=self._clock if is_live else None
         )
-        reporter.restore(store)
-        with database:
-            reporter.send()
+        self._reporter.restore(herd.store)
+        self._bookmarks = {recording.camera: Bookmark(database, recording) for recording in recordings}
+        self._pipeline = Pipeline(
+            settings.cameras, self._bookmarks, self._models, herd, self._reporter, database, reads, clips,
+            thermometer, self._storage,
+        )  # fmt: skip
+        self._pipeline.send()
+        self._errands = Errands()
 
-        bookmarks = {recording.camera: Bookmark(database, recording) for recording in recordings}
-        clips = ClipKeeper(database, settings.frame_megabytes * 1e6)
-        pipeline = Pipeline(
-            settings.cameras, bookmarks, models, herd, reporter, database, reads, clips, thermometer
+    def run(self) -> None:
+        feeder = Feeder(
+            self._pipeline, self._reporter, self._decoders, self._supervisor, self._between_frames
         )
-
-        def use(change: Change) -> Sequence[verdicts.Change]:
-            nonlocal models
-            assert pipeline
-            pipeline.use(models := change.models)
-            reporter.announce()
-            findings = change.findings
-            return pipeline.change(time.time(), None, lambda: herd.act_on(findings)) if findings else []
-
-        switchboard = Switchboard(settings, database, use)
-        hardware = f"Device: {models.device}. Decoder: {decoders.name}."
-        feeder = Feeder(pipeline, reporter, decoders, stopping, switchboard.switch)
-        with control.serving(settings.state, switchboard.answer):
-            if recordings:
-                feeder.replay(
-                    recordings, bookmarks, f"Publishing {publisher}. {hardware}" if publisher else hardware
-                )
+        hardware = f"Device: {self._models.device}. Decoder: {self._decoders.name}."
+        greeting = f"Publishing {self._publisher}. {hardware}" if self._publisher else hardware
+        with control.serving(self._settings.state, self._answer):
+            self._supervisor.ready(is_live=not self._recordings)
+            if self._recordings:
+                feeder.replay(self._recordings, self._bookmarks, greeting)
             else:
-                feeder.watch(settings, f"Publishing {publisher}. {hardware}")
-        stack.close()
+                feeder.watch(self._settings, self._clock, greeting)
+        self._storage.take_stock()
+        self._tag_checks = self._pipeline.tag_checks
 
-        counts = reporter.sightings
+    def sum_up(self, tags: Path | None) -> None:
+        self._raise_damage()
+        counts = self._reporter.sightings
         log.info(
             "%d sightings: %d known, %d new, %d unknown.",
             counts.total(),
-            counts["known"],
-            counts["new"],
-            counts["unknown"],
+            *(counts[status] for status in ("known", "new", "unknown")),
         )
-        if tags and not reads.were_used:
+        if tags and not self._reads.were_used:
             log.warning(
                 "No read in %s was made while a cow was in view. Check its times and their zone.", tags
             )
-        if sum(checks := pipeline.tag_checks):
+        if sum(self._tag_checks):
             log.info(
                 "At recent reads of bound tags, the cameras named that cow %d times, another %d, none %d.",
-                *checks,
+                *self._tag_checks,
             )
-        if publisher and (waiting := outbox.last_seq() - outbox.delivered("broker")):
+        if self._publisher and (waiting := self._outbox.last_seq() - self._publisher.acknowledged):
             message = (
                 f"{waiting} events did not reach the broker. They are stored, and go out at the next run."
             )
-            if not stopping.is_set():
+            if not self._supervisor.stopping.is_set():
                 raise CoatprintError(message)
             log.warning(message)
+
+    def _raise_damage(self) -> None:
+        if self._publisher and self._publisher.damage:
+            raise self._publisher.damage
+
+    def _between_frames(self) -> None:
+        self._raise_damage()
+        self._errands.run_one()
+        self._storage.tidy(self._publisher.acknowledged if self._publisher else 0)
+        storage, before = self._storage.status, self._told_of_storage
+        if (storage.state, storage.lost, self._pipeline.tag_checks) != (
+            before.state,
+            before.lost,
+            self._tag_checks,
+        ):
+            self._told_of_storage, self._tag_checks = storage, self._pipeline.tag_checks
+            self._reporter.announce()
+
+    def _answer(self, message: bytes) -> str:
+        """Take another command's request. New models are prepared in its thread, beside the cameras."""
+        try:
+            request = pydantic.TypeAdapter[EditRequest | Request](EditRequest | Request).validate_json(
+                message
+            )
+        except pydantic.ValidationError:
+            raise CoatprintError("The box does not know that request. Restart it after an upgrade.") from None
+        if isinstance(request, EditRequest):
+            return self._errands.ask(lambda: self._pipeline.edit(self._now(), request.edit))
+        with state.reading(self._settings.state) as snapshot:
+            change = prepare(request, self._settings, snapshot)
+        return self._errands.ask(lambda: self._switch(change))
+
+    def _switch(self, change: Change) -> str:
+        try:
+            outcome = change.commit(self._herd.store.database)
+        except (CoatprintError, sqlite3.OperationalError) as error:
+            raise CoatprintError(f"The switch failed ({error}), so the old models run on.") from None
+        self._models = change.models
+        self._pipeline.use(change.models)
+        self._reporter.announce()
+        if findings := change.findings:
+            outcome = told(
+                outcome, self._pipeline.change(self._now(), None, lambda: self._herd.act_on(findings))
+            )
+        log.info("%s", outcome)
+        return outcome
+
+    def _now(self) -> float:
+        return time.time() - self._reporter.skew
+
+    def _status(self, online: bool) -> Status:
+        """The publisher's thread calls this, so it must not touch the database."""
+        now = time.time()
+        return Status(
+            box=self._name,
+            time=now,
+            clock_ok=is_plausible(now),
+            online=online,
+            stream=self._outbox.stream,
+            release=version("coatprint"),
+            device=self._models.device,
+            decoder=self._decoders.name,
+            tag_checks=self._tag_checks._asdict(),
+            storage=self._storage.status,
+            damaged=[each.name for each in backups.numbered(self._settings.state, backups.DAMAGED)],
+            last_backup=backups.last_backup_time(self._settings.state),
+        )
+
+    def _open_publisher(self, stack: ExitStack, inputs: Mapping[str, Input]) -> Publisher | None:
+        broker, supervisor = self._settings.broker, self._supervisor
+        if broker is None and not self._recordings:
+            from coatprint.messaging.embedded import embedded_broker  # Slow to import, and often not needed.
+
+            broker = stack.enter_context(embedded_broker(DEFAULT_PORTS["mqtt"]))
+        if broker is None:
+            return None
+        publisher = Publisher(
+            broker, self._settings.state, self._name, self._status, inputs, not supervisor.is_service
+        )
+        stack.callback(
+            lambda: publisher.close(
+                FINISH_PATIENCE if self._recordings and not supervisor.stopping.is_set() else STOP_PATIENCE
+            )
+        )
+        return publisher
 
 
 def box_name(settings: Settings, database: sqlite3.Connection) -> str:
@@ -189,19 +281,3 @@ def open_herd(database: sqlite3.Connection, store: HerdStore, models: Models, se
         herd = Herd(store, models.calibration, models.embedder.strangers, settings.crop_megabytes * 1e6)
         herd.register.keep_to_budget()
     return herd
-
-
-def _open_publisher(
-    stack: ExitStack,
-    settings: Settings,
-    box: str,
-    status: Callable[[bool], Status],
-    inputs: Mapping[str, Input],
-    live: bool,
-) -> Publisher | None:
-    broker = settings.broker
-    if broker is None and live:
-        from coatprint.messaging.embedded import embedded_broker  # Slow to import, and often not needed.
-
-        broker = stack.enter_context(embedded_broker(DEFAULT_PORTS["mqtt"]))
-    return Publisher(broker, settings.state, box, status, inputs) if broker else None

@@ -48,12 +48,13 @@ class ClipKeeper:
         """The budget is in bytes."""
         self._database, self._budget = database, budget
         self._cameras: dict[str, _Camera] = {}
+        self.has_room = True  # On the disk.
         with database:
             self._keep_to_budget()
 
     def offer(self, frame: Frame, grey: Image, has_cows: bool, torso_length: tuple[float, float]) -> None:
         """Take each analysed frame, with the small grey copy that the detector saw."""
-        if not self._budget:
+        if not (self._budget and self.has_room):
             return
         if (camera := self._cameras.get(frame.camera)) is None:
             camera = self._cameras[frame.camera] = _Camera(
@@ -74,7 +75,7 @@ class ClipKeeper:
         if len(camera.frames) == FRAMES:
             with self._database:
                 self._store(frame.camera, camera, torso_length)
-            camera.frames, camera.next_at[camera.kind] = [], self._next_at(frame.camera, camera.kind)
+            camera.next_at[camera.kind] = self._next_at(frame.camera, camera.kind)
 
     def _next_at(self, camera: str, kind: Kind) -> float:
         query = "SELECT count(*), time, max(id) FROM clips WHERE camera = ? AND kind = ?"
@@ -82,12 +83,11 @@ class ClipKeeper:
         return float(latest + min(FIRST_WAIT * WAIT_GROWTH**count, LONGEST_WAIT)) if count else -np.inf
 
     def _store(self, name: str, camera: _Camera, torso_length: tuple[float, float]) -> None:
-        sql, size = self._database.execute, sum(len(jpeg) for _, jpeg in camera.frames)
-        values = (name, camera.kind, camera.frames[0][0], *torso_length, size)
+        frames, camera.frames = camera.frames, []
+        sql, size = self._database.execute, sum(len(jpeg) for _, jpeg in frames)
+        values = (name, camera.kind, frames[0][0], *torso_length, size)
         clip = sql("INSERT INTO clips VALUES (NULL, ?, ?, ?, ?, ?, ?)", values).lastrowid
-        self._database.executemany(
-            "INSERT INTO frames VALUES (?, ?, ?)", [(clip, *each) for each in camera.frames]
-        )
+        self._database.executemany("INSERT INTO frames VALUES (?, ?, ?)", [(clip, *each) for each in frames])
         sql(
             "DELETE FROM clips WHERE id IN "
             "(SELECT id FROM clips WHERE camera = ? AND kind = ? ORDER BY id DESC LIMIT -1 OFFSET ?)",
@@ -96,12 +96,13 @@ class ClipKeeper:
         self._keep_to_budget()
 
     def _keep_to_budget(self) -> None:
-        sql = self._database.execute
-        while sql("SELECT total(bytes) FROM clips").fetchone()[0] > self._budget:
-            fullest = (
-                "SELECT min(id) FROM clips GROUP BY camera, kind ORDER BY count(*) DESC, min(id) LIMIT 1"
-            )
-            sql(f"DELETE FROM clips WHERE id = ({fullest})")
+        while self._database.execute("SELECT total(bytes) FROM clips").fetchone()[0] > self._budget:
+            self.give_up_clip()
+
+    def give_up_clip(self) -> bool:
+        """Delete the oldest of the camera and kind that has most, in the caller's transaction."""
+        fullest = "SELECT min(id) FROM clips GROUP BY camera, kind ORDER BY count(*) DESC, min(id) LIMIT 1"
+        return bool(self._database.execute(f"DELETE FROM clips WHERE id = ({fullest})").rowcount)
 
 
 def _has_moved(before: Image | None, after: Image) -> bool:

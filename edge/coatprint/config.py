@@ -1,8 +1,11 @@
 """Settings: the TOML file, the flags that override it, and where both are looked for."""
 
+import bisect
 import os
 import re
 import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,7 +17,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, Validati
 from coatprint.address import Address
 from coatprint.choices import Decoding, Device
 from coatprint.errors import CoatprintError
-from coatprint.schema import Strict, explain
+from coatprint.schema import Strict, explain, first_fault
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -23,6 +26,7 @@ else:
 
 MAX_FILE_BYTES = 1_000_000
 MAX_CAMERAS = 256
+_LONGEST_VALUE = 110  # In lines: a region with one corner on each.
 DEFAULT_TORSO_LENGTH = 0.22
 TORSO_LENGTHS = (0.03, 1.0)
 
@@ -61,6 +65,7 @@ def _polygon(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
     return points
 
 
+_ANY_CASE = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 Name = Annotated[str, AfterValidator(_name)]
 Location = Annotated[Path, AfterValidator(_beside_the_file)]
 TorsoLength = Annotated[tuple[float, float], BeforeValidator(far_and_near)]
@@ -75,8 +80,11 @@ class Login(Strict):
 
     def sign(self, address: Address) -> Address:
         password = self.password.get_secret_value() if self.password else None
-        if self.password_file:
-            password = _read_text(self.password_file).rstrip("\r\n")
+        if file := self.password_file:
+            # Only root may read these, and systemd hands the service its own copies.
+            if file.parent.name == "credentials" and (copies := os.environ.get("CREDENTIALS_DIRECTORY")):
+                file = Path(copies) / file.name
+            password = _read_text(file).rstrip("\r\n")
         return address.with_login(self.user, password)
 
 
@@ -84,7 +92,7 @@ class Camera(Login):
     source: Address | Path
     torso_length: TorsoLength = (DEFAULT_TORSO_LENGTH, DEFAULT_TORSO_LENGTH)
     region: Annotated[list[tuple[float, float]], AfterValidator(_polygon)] | None = None
-    transport: Literal["tcp", "udp"] = "tcp"
+    transport: Annotated[Literal["tcp", "udp"], _ANY_CASE] = "tcp"
     ca_file: Location | None = None
     verify_tls: bool = True
 
@@ -129,15 +137,24 @@ class Settings(Strict):
     box: Name | None = None
     state: Location = Field(default_factory=lambda: _home("XDG_STATE_HOME", ".local/state"))
     models: Location | None = None
-    device: Device = "auto"
-    decoder: Decoding = "auto"
+    device: Annotated[Device, _ANY_CASE] = "auto"
+    decoder: Annotated[Decoding, _ANY_CASE] = "auto"
     engines: Location = Field(default_factory=lambda: _home("XDG_CACHE_HOME", ".cache") / "engines")
     events: Location | None = None
     analysis_hz: float = Field(default=5, ge=2, le=30)
     crop_megabytes: float = Field(default=2000, ge=1)
     frame_megabytes: float = Field(default=500, ge=0)
+    history_megabytes: float = Field(default=3000, ge=1)
+    outbox_megabytes: float = Field(default=3000, ge=1)
+    free_megabytes: float = Field(default=500, ge=0)
+    backups: Location | None = None
+    backups_kept: int = Field(default=2, ge=1)
     broker: Broker | None = None
     cameras: dict[Name, Camera] = Field(default={}, max_length=MAX_CAMERAS)
+
+    @property
+    def backup_folder(self) -> Path:
+        return self.backups or self.state / "backups"
 
 
 def find_settings_file() -> Path | None:
@@ -177,7 +194,34 @@ def load_settings(
         return Settings.model_validate(merged, context={"folder": file.parent if file else Path()})
     except pydantic.ValidationError as error:
         keys = [key for model in (Settings, Camera, Broker) for key in model.model_fields]
-        raise CoatprintError(f"{file or 'Settings'}: {explain(error, keys)}") from None
+        path = first_fault(error)["loc"]
+        is_from_file = file and _value_at(stored, path) == _value_at(merged, path)
+        line = _line_of(path, _read_text(file)) if file and is_from_file else None
+        where = f"{file}, line {line}" if line else file or "Settings"
+        raise CoatprintError(f"{where}: {explain(error, keys)}") from None
+
+
+def _value_at(table: Any, path: Sequence[str | int]) -> Any:
+    """A path that leads into a list, or past a value, ends there."""
+    for key in path:
+        if isinstance(table, dict) and key != "[key]":
+            table = table.get(key)
+    return table
+
+
+def _line_of(path: Sequence[str | int], text: str) -> int | None:
+    """Find where a key, or else its table, is set. TOML parsers keep no places, so this bisects the text."""
+    lines = text.split("\n")
+
+    def is_set_by(count: int) -> bool:
+        for end in range(count, min(count + _LONGEST_VALUE, len(lines)) + 1):
+            with suppress(tomllib.TOMLDecodeError):
+                return _value_at(tomllib.loads("\n".join([*lines[:end], ""])), path) is not None
+        return False
+
+    while path and not is_set_by(len(lines)):
+        path = path[:-1]
+    return bisect.bisect_left(range(len(lines)), True, key=is_set_by) if path else None
 
 
 def _with_url(table: dict[str, Any], key: str, url: str | Path) -> dict[str, Any]:

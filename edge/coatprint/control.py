@@ -6,6 +6,7 @@ import os
 import socket
 import socketserver
 import sqlite3
+import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -94,10 +95,10 @@ def serving(folder: Path, answer: Callable[[bytes], str]) -> Iterator[None]:
             with _address(folder) as address:
                 server.socket.bind(address)
             stack.callback(path.unlink, missing_ok=True)
-            path.chmod(0o600)
+            path.chmod(0o660 if folder.stat().st_mode & stat.S_IWGRP else 0o600)
             server.server_activate()
         except OSError as error:
-            log.warning("Cannot listen on %s (%s). Stop the box to change its models.", path, error.strerror)
+            log.warning("Cannot listen on %s (%s). Stop the box to change it.", path, error.strerror)
         else:
             stack.callback(closing.set)
             stack.callback(server.socket.shutdown, socket.SHUT_RDWR)
@@ -147,4 +148,6 @@ def _converse(connection: socket.socket, request: bytes) -> str:
                 raise CoatprintError(reply["error"])
             if "log" in reply:
                 log.info("%s", reply["log"])
-    raise CoatprintError("The box stopped before it answered. `coatprint models list` shows what is active.")
+    raise CoatprintError(
+        "The box stopped before it answered. `coatprint models list` or `herd list` shows the outcome."
+    )

@@ -1,26 +1,27 @@
 """Feeds the pipeline from recordings or live cameras, until they end or it is told to stop."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
 from coatprint.bookmark import Bookmark
+from coatprint.clock import Clock
 from coatprint.config import Settings
 from coatprint.errors import CoatprintError
+from coatprint.messaging.publisher import STATUS_SECONDS
 from coatprint.messaging.reporter import Reporter
 from coatprint.pipeline import Pipeline
 from coatprint.progress import PROGRESS_SECONDS
+from coatprint.supervision import Supervisor
 from coatprint.times import format_time
 from coatprint.video.decoders import Decoders
-from coatprint.video.live import Health, LiveCameras
+from coatprint.video.health import SILENT_SECONDS, Health, Monitor
+from coatprint.video.live import LiveCameras
 from coatprint.video.recording import Recording, in_time_order
 
 log = logging.getLogger(__name__)
-
-SILENT_SECONDS = 5.0  # A live camera's tracks end when it has sent no frame for this long.
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Feeder:
     pipeline: Pipeline
     reporter: Reporter
     decoders: Decoders
-    stopping: threading.Event
+    supervisor: Supervisor
     between_frames: Callable[[], None]
 
     def replay(
@@ -45,13 +46,13 @@ class Feeder:
                 )
         unfinished = [recording for recording in recordings if not bookmarks[recording.camera].finished]
         for recording in unfinished:
-            reporter.camera_status(time.time(), recording.camera, "online")
+            reporter.camera_status(recording.camera, Health("healthy"))
         shown = time.monotonic()
         with closing(in_time_order(unfinished, self.decoders, pipeline.needs)) as batches:
             for index, batch in enumerate(batches):
                 if index == 0:
                     log.info("%s", greeting)
-                if self.stopping.is_set():
+                if self.supervisor.stopping.is_set():
                     break
                 self.between_frames()
                 if isinstance(batch, Recording):
@@ -63,49 +64,70 @@ class Feeder:
                         "At %s, with %d sightings.", format_time(batch[0].time), reporter.sightings.total()
                     )
                     shown = time.monotonic()
-        if not self.stopping.is_set():
+        if not self.supervisor.stopping.is_set():
             pipeline.finish(is_over=True)
         for recording in unfinished:
             pipeline.abandon_tracks(recording.camera)
-            reporter.camera_status(time.time(), recording.camera, "stopped")
+            reporter.camera_status(recording.camera, Health("stopped"))
 
-    def watch(self, settings: Settings, greeting: str) -> None:
-        pipeline, reporter = self.pipeline, self.reporter
-        reported: dict[str, Health] = {}
-        heard: dict[str, float] = {}
-        ever_worked = greeted = False
+    def watch(self, settings: Settings, clock: Clock, greeting: str) -> None:
+        pipeline, board = self.pipeline, _StatusBoard(self.reporter, greeting)
+        hung: list[str] = []
         with closing(
-            LiveCameras(settings.cameras, settings.analysis_hz, self.decoders, pipeline.needs)
+            LiveCameras(settings.cameras, settings.analysis_hz, self.decoders, clock, pipeline.needs)
         ) as cameras:
-            while not self.stopping.is_set():
+            monitors = {name: Monitor(link) for name, link in cameras.links.items()}
+            while not (self.supervisor.stopping.is_set() or (hung := cameras.hung())):
                 self.between_frames()
-                frames = cameras.take(timeout=0.25)
-                ever_worked |= bool(frames)
-                healths = dict(cameras.health)
-                changed = {name: health for name, health in healths.items() if health != reported.get(name)}
-                for name, health in changed.items():
-                    reporter.camera_status(time.time(), name, health.state, health.detail)
-                # Nothing can come of waiting, and whoever has just typed the password is still there.
-                if not ever_worked and all(health.state == "login_refused" for health in healths.values()):
-                    raise CoatprintError(
-                        " ".join(f"Camera {name}: {health.detail}" for name, health in healths.items())
-                    )
-                for name, health in changed.items():
-                    if health.state != "connecting":
-                        if not greeted:
-                            log.info("%s", greeting)
-                            greeted = True
-                        log.info("Camera %s: %s", name, health.detail or "online.")
-                reported = healths
-
+                frames, now = cameras.take(timeout=0.25), time.monotonic()
+                frames = [frame for frame in frames if monitors[frame.camera].take(frame, now)]
+                if not self.supervisor.is_service:
+                    _give_up_if_all_refuse(monitors)
+                board.update(monitors, now)
                 pipeline.analyse(frames)
-                heard |= {frame.camera: time.monotonic() for frame in frames}
-                for name in [
-                    name for name, when in heard.items() if time.monotonic() - when > SILENT_SECONDS
-                ]:
-                    pipeline.end_tracks(name)
-                    del heard[name]
-        for name in settings.cameras:
+                for name, monitor in monitors.items():
+                    if pipeline.tracker(name).tracks:
+                        monitor.saw_cows(now)
+                        if not monitor.is_current(now):
+                            pipeline.end_tracks(name)
+                if not frames:
+                    pipeline.catch_up(clock.now() - SILENT_SECONDS)
+                self.supervisor.progress()
+        for name, monitor in monitors.items():
             pipeline.end_tracks(name)
-            reporter.camera_status(time.time(), name, "stopped")
+            self.reporter.camera_status(name, Health("stopped"), monitor.last_frame, monitor.link.skipped)
         pipeline.finish(is_over=False)
+        if hung:
+            raise CoatprintError(f"The decoder of camera {hung[0]} hangs, and only a new start can free it.")
+
+
+def _give_up_if_all_refuse(monitors: Mapping[str, Monitor]) -> None:
+    """Nothing can come of waiting, and whoever has just typed the password is still there."""
+    if all(
+        each.last_frame is None and each.link.health.state == "login_refused" for each in monitors.values()
+    ):
+        raise CoatprintError(
+            " ".join(f"Camera {name}: {each.link.health.detail}" for name, each in monitors.items())
+        )
+
+
+class _StatusBoard:
+    """Publishes each camera's health when it changes and now and then, and logs what a person should know."""
+
+    def __init__(self, reporter: Reporter, greeting: str) -> None:
+        self._reporter, self._greeting = reporter, greeting
+        self._published: dict[str, tuple[Health, float]] = {}
+        self._logged: dict[str, str] = {}
+
+    def update(self, monitors: Mapping[str, Monitor], now: float) -> None:
+        for name, monitor in monitors.items():
+            health, (published, when) = monitor.health(now), self._published.get(name, (None, now))
+            if health != published or now - when >= STATUS_SECONDS:
+                self._published[name] = health, now
+                self._reporter.camera_status(name, health, monitor.last_frame, monitor.link.skipped)
+            news = health.detail or ("online." if health.has_frames else None)
+            if news and news != self._logged.get(name):
+                if not self._logged:
+                    log.info("%s", self._greeting)
+                log.info("Camera %s: %s", name, news)
+                self._logged[name] = news

@@ -1,10 +1,12 @@
 """Wires the stages together: frames to torsos, to tracks, to names, to events."""
 
+import logging
 import math
 import secrets
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from coatprint.arrays import Image
@@ -13,6 +15,8 @@ from coatprint.clips import ClipKeeper
 from coatprint.conditions import Conditions, Daylight, Thermometer
 from coatprint.config import Camera
 from coatprint.frame import Frame, as_grey
+from coatprint.herd.editor import Editor
+from coatprint.herd.edits import Edit
 from coatprint.herd.herd import Herd
 from coatprint.herd.reader import Reader
 from coatprint.herd.store import PART_SECONDS, Stay
@@ -21,11 +25,15 @@ from coatprint.messaging.events import new_id
 from coatprint.messaging.reporter import Reporter
 from coatprint.models.loading import Models
 from coatprint.stopwatch import Stopwatch
+from coatprint.storage import Storage
 from coatprint.tag_reads import TagReads
 from coatprint.tracking.coat import Coat, Shot, without_margin
 from coatprint.tracking.crops import take_crop
+from coatprint.tracking.geometry import Size
 from coatprint.tracking.track import Track
 from coatprint.tracking.tracker import Tracker
+
+log = logging.getLogger(__name__)
 
 WALKED = 0.5  # torso lengths
 LATE_READS = 64  # A read may arrive after this many more tracks have ended.
@@ -41,6 +49,7 @@ class _View:
     reader: Reader
     daylight: Daylight = field(default_factory=Daylight)
     time: float = -math.inf
+    size: Size | None = None
     ended: list[Track] = field(default_factory=list)
     gone: deque[Track] = field(default_factory=lambda: deque(maxlen=LATE_READS))
 
@@ -61,11 +70,12 @@ class Pipeline:
         reads: TagReads | None = None,
         clips: ClipKeeper | None = None,
         thermometer: Thermometer | None = None,
+        storage: Storage | None = None,
     ) -> None:
         self.models, self._herd, self.stopwatch = models, herd, Stopwatch()
         self._reporter, self._database = reporter, database
         self._reads, self._clips = reads or TagReads(()), clips
-        self._thermometer = thermometer or Thermometer()
+        self._thermometer, self._storage = thermometer or Thermometer(), storage
         self.tag_checks = herd.tags.agreement()
         run = secrets.token_hex(5)  # Makes track ids unique across restarts.
         self._views = {
@@ -109,10 +119,14 @@ class Pipeline:
         with timed("track", len(frames)):
             for frame, view, scales, found in zip(frames, views, pictures, detections, strict=True):
                 view.time, view.ended = frame.time, view.tracker.update(frame.time, found, as_grey(scales[0]))
+                if view.size not in (None, frame.size):
+                    log.info("Camera %s now sends %dx%d.", frame.camera, *frame.size)
+                view.size = frame.size
                 if self._clips and not view.is_repeating:
-                    self._clips.offer(
-                        frame, as_grey(scales[0]), bool(view.tracker.tracks), view.settings.torso_length
-                    )
+                    with self._transaction():
+                        self._clips.offer(
+                            frame, as_grey(scales[0]), bool(view.tracker.tracks), view.settings.torso_length
+                        )
         with timed("crop", len(frames)):
             crops = [
                 (view, track, self._conditions(view, frame, track), crop)
@@ -134,12 +148,13 @@ class Pipeline:
                 if not view.is_repeating:
                     self.catch_up(view.time, view.tracker.camera)
                     tracks = view.tracker.tracks
-                    verdicts = self._herd.name([_passage(track) for track in tracks])
+                    verdicts = self._herd.name([self._passage(track) for track in tracks])
                     self._reporter.identities(view.time, tracks, verdicts)
 
     def _conditions(self, view: _View, frame: Frame, track: Track) -> Conditions:
         is_night = view.daylight.is_night(frame, frame.time)
-        return Conditions(self._thermometer.at(frame.time), is_night, round(track.torso.heading % 360))
+        celsius = self._thermometer.at(frame.time + self._reporter.skew)
+        return Conditions(celsius, is_night, round(track.torso.heading % 360))
 
     def end_tracks(self, camera: str) -> None:
         """Record the cows in view of a camera that has stopped, or of a recording that is over."""
@@ -154,7 +169,7 @@ class Pipeline:
 
     def catch_up(self, time: float, camera: str | None = None) -> None:
         """Decide about newcomers who have not reached their next camera, and rounds that are over."""
-        if self._herd.is_due(time):
+        if self._herd.is_due(time) and not (self._storage and self._storage.is_resting):
             self.change(time, camera, lambda: self._herd.catch_up(time))
 
     def finish(self, is_over: bool) -> None:
@@ -171,29 +186,60 @@ class Pipeline:
         self, time: float, camera: str | None, decide: Callable[[], Sequence[Change]]
     ) -> Sequence[Change]:
         """Record and send what the herd decides, apart from any sighting."""
-        with self._database:
+        recorded: Sequence[Change] = []
+        with self._transaction():
             self._reporter.record(time, camera, changes := decide())
-        self._send()
-        return changes
+            self._database.commit()
+            recorded = changes
+        self.send()
+        return recorded
 
-    def _send(self) -> None:
-        with self._database:
+    def edit(self, time: float, edit: Edit) -> str:
+        """Carry out a person's edit, and say what was done."""
+        try:
+            with self._database:
+                done, changes = Editor(self._herd.store).apply(edit)
+                self._reporter.record(time, None, changes)
+        finally:
+            self._reload()
+        self.send()
+        return done
+
+    def _reload(self) -> None:
+        self._herd.load(self.models.calibration, self.models.embedder.strangers)
+        self._reporter.restore(self._herd.store)
+
+    @contextmanager
+    def _transaction(self, sightings: int = 0) -> Iterator[None]:
+        """If the disk fails, a live box forgets what it could not store, and goes on from what it has."""
+        try:
+            with self._database:
+                yield
+        except sqlite3.OperationalError as error:
+            if self._storage is None:
+                raise
+            self._database.rollback()
+            self._storage.failed(error, sightings)
+            self._reload()
+
+    def send(self) -> None:
+        with self._transaction():
             self._reporter.send()
-        if (checks := self._herd.tags.agreement()) != self.tag_checks:
-            self.tag_checks = checks
-            self._reporter.announce()
+        self.tag_checks = self._herd.tags.agreement()
 
     def _read_tags(self, view: _View) -> None:
-        for time, tag in self._reads.due(view.tracker.camera, view.time):
+        skew = self._reporter.skew
+        for read_at, tag in self._reads.due(view.tracker.camera, view.time + skew):
+            time = read_at - skew
             tracks = [*view.gone, *view.ended, *view.tracker.tracks]
             if torsos := {track.id: torso for track in tracks if (torso := track.place_at(time))}:
                 self._reads.were_used = True
-                with self._database:
+                with self._transaction():
                     if track := view.reader.attribute(torsos, tracks[-1].aspect):
                         self._reporter.record(
                             view.time, view.tracker.camera, self._herd.read_tag(track, tag, time)
                         )
-                self._send()
+                self.send()
 
     def _conclude(self, view: _View, closing: bool = False) -> None:
         """Record each track that has ended, and each part of a long stay that is full."""
@@ -202,11 +248,14 @@ class Pipeline:
         long_stays = [track for track in view.tracker.tracks if track.seen - track.start >= PART_SECONDS]
         if (ended or long_stays or closing) and not view.is_repeating:
             # The herd, the record and the bookmark change together or not at all.
-            with self._database:
-                verdicts = self._record(view, ended, long_stays)
+            verdicts: dict[Track, Verdict] = {}
+            with self._transaction(len(ended) + len(long_stays)):
+                decided = self._record(view, ended, long_stays)
                 if view.bookmark:
                     view.bookmark.save(resume_from, view.time, finished=closing)
-            self._send()
+                self._database.commit()
+                verdicts = decided  # An id that was not stored must not be heard of.
+            self.send()
             for track in ended:
                 self._reporter.ended(track, verdicts.get(track, UNKNOWN))
                 view.gone.append(replace(track, coat=Coat()))
@@ -215,7 +264,7 @@ class Pipeline:
             track.begin_next_part()
 
     def _record(self, view: _View, ended: list[Track], long_stays: list[Track]) -> dict[Track, Verdict]:
-        pending = {track: _passage(track, new_id()) for track in (*ended, *view.tracker.tracks)}
+        pending = {track: self._passage(track, new_id()) for track in (*ended, *view.tracker.tracks)}
         verdicts = {}
         for track in (*ended, *long_stays):
             if view.bookmark and view.bookmark.has_counted(track.start):
@@ -226,11 +275,11 @@ class Pipeline:
             verdicts[track] = next(change.verdict for change in changes if isinstance(change, Sighted))
         return verdicts
 
+    def _passage(self, track: Track, sighting: str = "") -> Passage:
+        times = track.start, track.seen, track.arrived
+        stay = Stay(sighting, track.id, track.camera, *times, track.footage, self._reporter.skew)
+        return Passage(stay, track.coat, track.travelled >= WALKED)
+
 
 def _crop(frame: Frame, tracker: Tracker, track: Track) -> Image | None:
     return take_crop(frame, track, tracker.neighbours(track, frame.time), tracker.sure_score)
-
-
-def _passage(track: Track, sighting: str = "") -> Passage:
-    stay = Stay(sighting, track.id, track.camera, track.start, track.seen, track.arrived, track.footage)
-    return Passage(stay, track.coat, track.travelled >= WALKED)

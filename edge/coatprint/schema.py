@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 import pydantic
+from pydantic_core import ErrorDetails
 
 
 class Strict(pydantic.BaseModel):
@@ -12,10 +13,14 @@ class Strict(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
+def first_fault(error: pydantic.ValidationError) -> ErrorDetails:
+    # A mistyped key also shows as a missing one, and the typo is the cause.
+    return min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+
+
 def explain(error: pydantic.ValidationError, known_keys: Iterable[str] = ()) -> str:
     """Describe the first fault in one line. Values are left out, because one may be a password."""
-    # A mistyped key also shows as a missing one, and the typo is the cause.
-    fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    fault = first_fault(error)
     where = ".".join(str(part) for part in fault["loc"] if part != "[key]")
     if fault["type"] == "extra_forbidden":
         similar = difflib.get_close_matches(str(fault["loc"][-1]).lower(), list(known_keys), n=1)

@@ -1,8 +1,9 @@
 """The state folder: one SQLite database, with one writer."""
 
+import secrets
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -10,6 +11,7 @@ import filelock
 from coatprint.errors import CoatprintError
 
 DATABASE = "coatprint.sqlite"
+LINEAGE = "lineage"  # A fact that a state shares with its backups, and with no other herd.
 
 # Each script takes the schema one version up. A released script is never edited: add another.
 MIGRATIONS = (
@@ -72,6 +74,28 @@ MIGRATIONS = (
     ALTER TABLE crops ADD COLUMN night INTEGER;
     ALTER TABLE crops ADD COLUMN heading REAL;
     """,
+    """
+    ALTER TABLE sightings ADD COLUMN skew REAL NOT NULL DEFAULT 0;
+    DROP INDEX sightings_by_footage;
+    CREATE INDEX sightings_by_footage ON sightings (footage, end, start);
+    ALTER TABLE events ADD COLUMN bytes_so_far INTEGER NOT NULL DEFAULT 0;
+    UPDATE events SET bytes_so_far = sums.bytes
+    FROM (SELECT seq, sum(length(payload) + 700) OVER (ORDER BY seq) AS bytes FROM events) sums
+    WHERE sums.seq = events.seq;
+    ALTER TABLE events ADD COLUMN time TEXT AS (json_extract(payload, '$.time'));
+    ALTER TABLE events ADD COLUMN subject TEXT
+    AS (json_extract(payload, iif(topic LIKE 'herd/%', '$.cow', '$.id')));
+    CREATE INDEX events_by_time ON events (time);
+    CREATE INDEX events_by_subject ON events (subject);
+    CREATE INDEX events_of_cows ON events (seq) WHERE topic IN ('herd/cow', 'herd/merge');
+    CREATE TABLE reserve (zeros BLOB);
+    ALTER TABLE cows ADD COLUMN name TEXT;
+    ALTER TABLE cows ADD COLUMN retired INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE sightings ADD COLUMN fixed INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE tags ADD COLUMN fixed INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE apart (cow TEXT NOT NULL REFERENCES cows, other TEXT NOT NULL REFERENCES cows);
+    CREATE TABLE edits (id INTEGER PRIMARY KEY, before TEXT NOT NULL);
+    """,
 )
 
 
@@ -79,21 +103,42 @@ class InUse(CoatprintError):
     """Another process holds the folder's lock."""
 
 
-@contextmanager
-def writing(folder: Path) -> Iterator[sqlite3.Connection]:
-    """Take the folder's lock and bring its database up to date."""
+class DatabaseDamaged(CoatprintError):
+    """SQLite cannot make sense of the file."""
+
+
+def lock(folder: Path, taken: CoatprintError) -> AbstractContextManager[object]:
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(folder / "lock").acquire(blocking=False)
+        return filelock.FileLock(folder / "lock", mode=0o660).acquire(blocking=False)
     except filelock.Timeout:
-        raise InUse(f"Another coatprint is using {folder}. Stop it, or give another --state.") from None
-    with lock, _explaining(folder), closing(connect(folder)) as database:
+        raise taken from None
+
+
+def owning(folder: Path) -> AbstractContextManager[object]:
+    return lock(folder, InUse(f"Another coatprint is using {folder}. Stop it, or give another --state."))
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[sqlite3.Connection]:
+    with owning(folder), opened(folder) as database:
+        yield database
+
+
+@contextmanager
+def opened(folder: Path) -> Iterator[sqlite3.Connection]:
+    """Bring the database up to date. The caller must be `owning` the folder."""
+    if not (folder / DATABASE).exists():
+        (folder / DATABASE).touch()  # SQLite would not let the group write, whatever the umask.
+    with _explaining(folder), closing(connect(folder)) as database:
         version = _version(database, folder)
-        if version == 0:
-            database.execute("PRAGMA auto_vacuum = FULL")  # The file shrinks when its budget does.
-            database.execute("PRAGMA journal_mode = WAL")
+        if version < len(MIGRATIONS):
+            database.execute("PRAGMA auto_vacuum = INCREMENTAL")  # Free pages are the record's reserve.
+        database.execute("PRAGMA journal_mode = WAL")
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             database.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+        with suppress(sqlite3.OperationalError):  # A full disk must not stop the start.
+            settled_fact(database, LINEAGE, secrets.token_hex(8))
         yield database
 
 
@@ -119,12 +164,23 @@ def reading(folder: Path, may_be_new: bool = False, up_to_date: bool = False) ->
         yield database
 
 
+def upgraded(folder: Path) -> Path:
+    """Migrate the state of an earlier release, unless that release is running on it."""
+    with reading(folder) as database:
+        is_behind = schema_version(database) < len(MIGRATIONS)
+    if is_behind:
+        with suppress(InUse), writing(folder):
+            pass
+    return folder
+
+
 def connect(folder: Path) -> sqlite3.Connection:
     """Open a connection for one thread of the process that holds the lock."""
     database = sqlite3.connect(folder / DATABASE, timeout=30)
     # A `seq` that was published must still be there after a power cut.
     database.execute("PRAGMA synchronous = FULL")
     database.execute("PRAGMA foreign_keys = ON")
+    database.execute("PRAGMA secure_delete = FAST")  # Debian's default writes all that is deleted once more.
     return database
 
 
@@ -139,8 +195,9 @@ def write_fact(database: sqlite3.Connection, name: str, value: str | int) -> Non
 
 def settled_fact(database: sqlite3.Connection, name: str, proposal: str) -> str:
     """Return a fact, which becomes `proposal` the first time that it is asked for."""
-    with database:
-        database.execute("INSERT OR IGNORE INTO facts VALUES (?, ?)", (name, proposal))
+    if read_fact(database, name) is None:
+        with database:
+            write_fact(database, name, proposal)
     return read_fact(database, name) or proposal
 
 
@@ -155,6 +212,12 @@ def _version(database: sqlite3.Connection, folder: Path) -> int:
     return version
 
 
+def is_damage(error: BaseException) -> bool:
+    """SQLITE_CORRUPT, SQLITE_NOTADB, or an event that is no longer JSON. Python 3.10 gives no codes."""
+    signs = ("malformed", "not a database", "Could not decode to UTF-8")
+    return isinstance(error, sqlite3.DatabaseError) and any(each in str(error) for each in signs)
+
+
 @contextmanager
 def _explaining(folder: Path) -> Iterator[None]:
     try:
@@ -162,7 +225,8 @@ def _explaining(folder: Path) -> Iterator[None]:
     except sqlite3.DatabaseError as error:
         if isinstance(error, sqlite3.IntegrityError | sqlite3.ProgrammingError):
             raise  # These are faults in the program, not in the user's files.
+        if is_damage(error):
+            raise DatabaseDamaged(f"{folder / DATABASE} is damaged ({error!s:.60}).") from None
         raise CoatprintError(
-            f"Cannot use {folder / DATABASE}: {error}. "
-            "Check the disk's space and permissions, or restore a copy."
+            f"Cannot use {folder / DATABASE}: {error}. Check the disk's space and permissions."
         ) from None

@@ -41,10 +41,13 @@ def _is_no_read(text: str) -> bool:
     return not any(each.isdigit() and each != "0" for each in text)
 
 
+Tag = Annotated[str, AfterValidator(_tag)]
+
+
 class TagRead(Strict):
     time: WrittenTime
     camera: Annotated[str, AfterValidator(str.strip)]
-    tag: Annotated[str, AfterValidator(_tag)]
+    tag: Tag
 
 
 class TagReads:

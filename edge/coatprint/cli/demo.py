@@ -22,6 +22,7 @@ from coatprint.files import require_new_folder
 from coatprint.messaging.embedded import HOST, embedded_broker, free_port
 from coatprint.simulation.cow import Cow, random_cow
 from coatprint.simulation.lane import Lane, film
+from coatprint.supervision import Supervisor
 from coatprint.video.writing import write_recording
 
 log = logging.getLogger(__name__)
@@ -102,7 +103,7 @@ def main(options: argparse.Namespace) -> None:
                 "broker": broker,
                 "cameras": cameras,
             }
-            run_box(Settings.model_validate(settings), None, threading.Event())
+            run_box(Settings.model_validate(settings), Supervisor())
             subscriber.wait_until_box_stops()
             if day == 1:
                 first_day = subscriber.sightings.total()

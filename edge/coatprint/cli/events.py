@@ -11,6 +11,7 @@ from typing import Any
 from coatprint import state
 from coatprint.config import load_settings
 from coatprint.errors import CoatprintError
+from coatprint.messaging.outbox import OF_COWS, PAYLOAD
 from coatprint.times import format_time
 
 COLUMNS = (
@@ -33,23 +34,18 @@ COLUMNS = (
 )
 
 # `cow_now` is who an event is about after every later correction and merge.
-_QUERY = """
-SELECT payload, coalesce(merged_into, cows.id) AS cow_now FROM events
-LEFT JOIN sightings ON sightings.id = json_extract(payload, '$.id')
+_QUERY = f"""
+SELECT {PAYLOAD}, coalesce(merged_into, cows.id) FROM events
+LEFT JOIN sightings ON sightings.id = subject
 LEFT JOIN cows ON cows.id = iif(sightings.id IS NULL, json_extract(payload, '$.cow'), sightings.cow)
-WHERE seq > :after
-  AND (:cow IS NULL OR cow_now = :cow)
-  AND (:camera IS NULL OR camera = :camera)
-  AND (:types IS NULL OR instr(:types, json_extract(payload, '$.type')))
-  AND (:since IS NULL OR json_extract(payload, '$.time') >= :since)
-  AND (:until IS NULL OR json_extract(payload, '$.time') < :until)
-ORDER BY seq
+WHERE {{}} ORDER BY seq
 """
+_HER_IDS = "SELECT id FROM cows WHERE id = :cow OR merged_into = :cow"
 
 
 def main(options: argparse.Namespace) -> None:
-    with state.reading(load_settings(state=options.state).state) as database:
-        rows = _select(database, options)
+    with state.reading(state.upgraded(load_settings(state=options.state).state), up_to_date=True) as database:
+        rows = select(database, options)
         if options.format == "jsonl":
             sys.stdout.writelines(f"{payload}\n" for payload, _ in rows)
             return
@@ -60,7 +56,7 @@ def main(options: argparse.Namespace) -> None:
             table.writerow([_cell(event.get(column)) for column in COLUMNS])
 
 
-def _select(database: sqlite3.Connection, options: argparse.Namespace) -> Iterator[tuple[str, str | None]]:
+def select(database: sqlite3.Connection, options: argparse.Namespace) -> Iterator[tuple[str, str | None]]:
     cow = None
     if options.cow is not None:
         found = database.execute(
@@ -70,17 +66,28 @@ def _select(database: sqlite3.Connection, options: argparse.Namespace) -> Iterat
             raise CoatprintError(
                 f"No cow has the id {options.cow}. `coatprint events --type cow` lists them."
             )
-    since, until = (None if time is None else format_time(time) for time in (options.since, options.until))
-    types = options.type and " ".join(options.type)
-    filters = {
+    values = {
         "after": options.after,
         "cow": cow,
-        "camera": options.camera,
-        "types": types,
-        "since": since,
-        "until": until,
+        "topic": f"camera/{options.camera}/sighting",
+        "types": " ".join(options.type or ()),
+        "since": "" if options.since is None else format_time(options.since),
+        "until": "~" if options.until is None else format_time(options.until),
     }
-    return database.execute(_QUERY, filters)
+    is_timed = options.since is not None or options.until is not None
+    # Each is given only where it is needed, so that SQLite takes the index that suits.
+    conditions = {
+        "seq > :after": True,
+        f"subject IN ({_HER_IDS} UNION ALL SELECT id FROM sightings WHERE cow IN ({_HER_IDS}))": cow,
+        "time >= :since AND time < :until": is_timed and cow,
+        "seq IN (SELECT seq FROM events WHERE time >= :since AND time < :until)": is_timed and not cow,
+        "topic = :topic": options.camera is not None,
+        "instr(:types, json_extract(payload, '$.type'))": options.type,
+        OF_COWS: options.type and {*options.type} <= {"cow", "merge"},
+    }
+    return database.execute(
+        _QUERY.format(" AND ".join(each for each in conditions if conditions[each])), values
+    )
 
 
 def _cell(value: Any) -> Any:

@@ -40,6 +40,31 @@ def height(text: str) -> int:
     return int(text)
 
 
+def _herd_parsers(herd: argparse.ArgumentParser) -> list[argparse.ArgumentParser]:
+    actions = herd.add_subparsers(dest="action", required=True, metavar="ACTION")
+    parsers = {
+        action: actions.add_parser(action, help=meaning)
+        for action, meaning in {
+            "list": "print every cow",
+            "show": "print a cow and her latest sightings",
+            "name": "give a cow a name, or take it away",
+            "tag": "give a cow an ear tag that no read moves, or take hers away",
+            "merge": "say that two ids are one cow",
+            "split": "say that some of a cow's tracks show another, who gets a new id",
+            "retire": "say that a cow has left the herd, so that she is no longer matched",
+            "undo": "take back the last of these edits",
+        }.items()
+    }
+    for action in parsers.keys() - {"list", "undo"}:
+        parsers[action].add_argument("cow", metavar="COW", help="her id, ear tag or name")
+    parsers["show"].add_argument("--count", type=count, default=20, help="of sightings, up to 200")
+    parsers["name"].add_argument("name", metavar="NAME", nargs="?")
+    parsers["tag"].add_argument("tag", metavar="TAG", nargs="?")
+    parsers["merge"].add_argument("other", metavar="COW")
+    parsers["split"].add_argument("tracks", metavar="TRACK", nargs="+")
+    return list(parsers.values())
+
+
 def build_parser() -> Parser:
     parser = Parser(
         prog="coatprint", description="Tell dairy cows apart by camera, and publish who is where."
@@ -100,8 +125,16 @@ def build_parser() -> Parser:
     listing = actions.add_parser("list", help="show the active models and the earlier ones")
     rollback = actions.add_parser("rollback", help="return to the models before the last install")
 
+    herd = _herd_parsers(
+        commands.add_parser("herd", help="see and correct who is who, also while the box runs")
+    )
+
     backup = commands.add_parser("backup", help="copy the state, also while the box runs")
-    backup.add_argument("--out", metavar="DIR", type=Path, required=True, help="a new folder")
+    backup.add_argument(
+        "--out", metavar="DIR", type=Path, help="a new folder (default: beside the earlier backups)"
+    )
+    restore = commands.add_parser("restore", help="bring the herd up from a backup, with the box stopped")
+    restore.add_argument("backup", metavar="BACKUP", type=Path, help="a folder made by `coatprint backup`")
 
     bench = commands.add_parser(
         "bench", help="time each stage, and count the cameras that this box can carry"
@@ -113,7 +146,7 @@ def build_parser() -> Parser:
         help="of the simulated camera (default: 1080)",
     )  # fmt: skip
 
-    for command in (install, listing, rollback, backup):
+    for command in (install, listing, rollback, backup, restore, *herd):
         command.add_argument(
             "--config", metavar="CONFIG.toml", type=Path, help="the settings that `run` is given"
         )
@@ -127,7 +160,7 @@ def build_parser() -> Parser:
         command.add_argument(
             "--decoder", choices=get_args(Decoding), type=str.lower, help="what decodes video (default: auto)"
         )
-    for command in (run, events, detect, embed, install, listing, rollback, backup, bench):
+    for command in (run, events, detect, embed, install, listing, rollback, backup, restore, bench, *herd):
         command.add_argument(
             "--state",
             metavar="DIR",

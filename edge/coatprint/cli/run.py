@@ -1,23 +1,19 @@
 """`coatprint run`."""
 
 import argparse
-import signal
-import threading
 from collections.abc import Sequence
 
 from coatprint.box import run_box
 from coatprint.config import load_settings
 from coatprint.errors import CoatprintError
+from coatprint.supervision import ProcessSupervisor
 
 
 def main(options: argparse.Namespace) -> None:
     names = ("box", "state", "models", "device", "decoder", "events", "torso_length")
     flags = {name: getattr(options, name) for name in names}
     settings = load_settings(options.config, sources=_sources(options.camera), broker=options.broker, **flags)
-    stopping = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stopping.set())
-    run_box(settings, options.start, stopping, options.tags)
+    run_box(settings, ProcessSupervisor(), options.start, options.tags)
 
 
 def _sources(cameras: Sequence[str]) -> dict[str, str]:

@@ -24,7 +24,11 @@ class Duplicates:
 
     def are_two(self, cow: str, other: str) -> bool:
         """Tell whether two ids are surely two cows, whatever their coats say."""
-        if self.tags.of(cow) and self.tags.of(other):
+        store = self.store
+        if (self.tags.of(cow) and self.tags.of(other)) or store.were_told_apart(cow, other):
+            return True
+        names = {store.names().get(each) for each in (cow, other)} - {None}
+        if len(names) > 1 or store.is_retired(cow) or store.is_retired(other):
             return True
         for stay in self.store.stays(cow):
             if other in self.store.companions(stay):

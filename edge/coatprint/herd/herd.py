@@ -37,12 +37,13 @@ class Herd:
         self, store: HerdStore, calibration: Calibration, strangers: Floats, crop_budget: float
     ) -> None:
         """`strangers` are vectors of cows in no herd. The budget is in bytes."""
-        self._store, self._budget = store, crop_budget
+        self.store, self._budget = store, crop_budget
         self.load(calibration, strangers)
 
     def load(self, calibration: Calibration, strangers: Floats) -> None:
-        """Read what is stored: at the start, and again when another embedder has replaced the vectors."""
-        store = self._store
+        """Read what is stored: at the start, after the vectors were replaced, and after a failed write."""
+        store = self.store
+        store.count_crop_bytes()
         self.tags, self._handoff = Tags(store.database), HandOff(Routes(store.database))
         self.register = Register(store, self.tags, strangers.shape[1], self._budget)
         recogniser = Recogniser(store, self.register.gallery, calibration, strangers)
@@ -81,8 +82,8 @@ class Herd:
         if verdict.cow in self._handoff.claims_beside(step):
             verdict = UNKNOWN
 
-        self._store.add_sighting(stay, verdict.cow)
-        self._store.join([stay.track], step.visit.id)
+        self.store.add_sighting(stay, verdict.cow)
+        self.store.join([stay.track], step.visit.id)
         step.is_doubtful = passage.coat.is_doubtful
         is_worth_keeping = len(passage.coat.shots) >= ENOUGH_SHOTS and not (step.taught or step.is_doubtful)
         look = self._keep_look(passage) if is_worth_keeping else None
@@ -117,6 +118,12 @@ class Herd:
         self._settler.catch_up(time, call_rolls)
         return self._report()
 
+    def give_up_crops(self) -> bool:
+        """Delete the oldest look that no cow needs, if there is one."""
+        if (look := self.store.oldest_spare_look(self._settler.awaited_looks)) is not None:
+            self.store.delete_look(look)
+        return look is not None
+
     def act_on(self, findings: Findings) -> list[Change]:
         self._settler.act_on(findings)
         return self._report()
@@ -150,7 +157,9 @@ class Herd:
         # While she is in view her coat may yet show, so timing alone does not name her.
         if chance < NAME_AT or passage.coat.is_doubtful or (step.vector is None and not ended):
             return UNKNOWN
-        return Verdict("known", cow, _confidence(chance), self.tags.of(cow))
+        return Verdict(
+            "known", cow, _confidence(chance), self.tags.of(cow), self.register.names.get(cow or "")
+        )
 
     def _note_rivals(self, step: Step, others: Sequence[Passage]) -> None:
         """If two cows in one picture both pass for one cow, her coat is less telling than it seemed."""
@@ -159,7 +168,7 @@ class Herd:
             for rival in rivals:
                 if rival.stay.meets(step.stay) and self._weigher.passes_for(rival) == cow:
                     vectors = [each.vector for each in (step, rival) if each.vector is not None]
-                    self._store.note_rival(cow, min(gallery.similarity(cow, each) for each in vectors))
+                    self.store.note_rival(cow, min(gallery.similarity(cow, each) for each in vectors))
                     step.likeness = rival.likeness = None
                     self._verdicts.pop(step.stay.camera, None)
         for rival, other in zip(rivals, others, strict=True):
@@ -169,7 +178,7 @@ class Herd:
         coat, shots = passage.coat, passage.coat.shots
         spread = np.linspace(0, len(shots) - 1, min(len(shots), CROPS_PER_LOOK)).round().astype(int)
         enrollable = passage.walked and len(shots) >= SHOTS_TO_ENROL and not coat.strays
-        return self._store.add_look(passage.stay, coat.vector, [shots[index] for index in spread], enrollable)
+        return self.store.add_look(passage.stay, coat.vector, [shots[index] for index in spread], enrollable)
 
     def _outcome(self, step: Step, part: Part, verdict: Verdict) -> Verdict:
         """Return the sighting's verdict after all that it has led to."""
@@ -180,7 +189,7 @@ class Herd:
         if part.cow in self.register.enrolled:
             return Verdict("new", part.cow, _confidence(chances.get(STRANGER, ENROL_AT)), tag)
         confidence = verdict.confidence or max(NAME_AT, chances.get(part.cow, 0) * visit.sureness)
-        return Verdict("known", part.cow, _confidence(confidence), tag)
+        return Verdict("known", part.cow, _confidence(confidence), tag, self.register.names.get(part.cow))
 
     def _report(self, sighted: Sighted | None = None) -> list[Change]:
         changes = self.register.report(sighted)

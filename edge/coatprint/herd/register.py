@@ -15,11 +15,13 @@ log = logging.getLogger(__name__)
 
 
 class Register:
-    def __init__(self, store: HerdStore, tags: Tags, dimensions: int, crop_budget: float) -> None:
-        """The budget is in bytes."""
-        self._store, self._tags, self._budget = store, tags, crop_budget
-        self.gallery = Gallery(dimensions)
-        for cow, look, vector, time in store.gallery():
+    def __init__(
+        self, store: HerdStore, tags: Tags, dimensions: int, crop_budget: float, is_person: bool = False
+    ) -> None:
+        """The budget is in bytes. What a person has fixed, only a person can change."""
+        self._store, self._tags, self._budget, self._is_person = store, tags, crop_budget, is_person
+        self.gallery, self.names = Gallery(dimensions), store.names()
+        for cow, look, vector, time in store.gallery(retired=is_person):
             self.gallery.add(cow, look, vector, time)
         self.changes: list[Described | Merged] = []
         self._renamed: dict[str, tuple[Stay, str | None]] = {}
@@ -40,7 +42,10 @@ class Register:
         self.changes, self._renamed, self.enrolled = [], {}, set()
         if sighted:
             renamed.pop(sighted.stay.id, None)
-        corrections = (Corrected(stay, cow, self._tags.of(cow)) for stay, cow in renamed.values())
+        corrections = (
+            Corrected(stay, cow, self._tags.of(cow and self._store.id_now(cow)))
+            for stay, cow in renamed.values()
+        )
         return [*changes, *filter(None, [sighted]), *corrections]
 
     def enrol(self, first: Look) -> str | None:
@@ -72,22 +77,44 @@ class Register:
 
     def move(self, records: Iterable[Record], cow: str | None) -> None:
         """Rename stored sightings, of visits that may or may not be in memory."""
-        for record in records:
+        for record in self._free(records):
             self.rename(record.stay, cow)
             self._moved[record.stay.id] = cow
 
     def set_apart(self, records: Sequence[Record]) -> str | None:
         """Enrol a cow with these sightings, whoever's they were."""
-        looks = [record.look for record in records if record.look]
-        if cow := self.enrol(looks[0]):
+        looks = [record.look for record in self._free(records) if record.look]
+        if cow := self.enrol(looks[0]) if looks else None:
             self.move(records, cow)
             for look in looks:
                 self.learn(cow, look)
         return cow
 
+    def _free(self, records: Iterable[Record]) -> list[Record]:
+        return [each for each in records if self._is_person or not each.is_fixed]
+
     def learn(self, cow: str, look: Look) -> None:
         if self.gallery.owner(look.id) is None and self._store.has_look(look.id):
             self._add(cow, look.id, look.vector, look.stay.end)
+
+    def relearn(self, cow: str, looks: Iterable[int]) -> None:
+        """Give her back the looks that are still stored, and still hers."""
+        for record in filter(None, map(self._store.with_look, looks)):
+            if record.look and record.cow == cow:
+                self.learn(cow, record.look)
+
+    def describe(self, cow: str) -> None:
+        state = Described(cow, self._tags.of(cow), self.names.get(cow), self._store.is_retired(cow))
+        if self.changes[-1:] != [state]:
+            self.changes.append(state)
+
+    def name(self, cow: str, name: str | None) -> None:
+        self._set_name(cow, name)
+        self.describe(cow)
+
+    def _set_name(self, cow: str, name: str | None) -> None:
+        self._store.name_cow(cow, name)
+        self.names = self._store.names()
 
     def _add(self, cow: str, look: int, vector: Floats, time: float) -> None:
         self._store.set_gallery(look, cow)
@@ -99,9 +126,9 @@ class Register:
             self.gallery.drop(look)
             self._store.set_gallery(look, None)
 
-    def merge(self, cows: Iterable[str]) -> str:
+    def merge(self, cows: Iterable[str], keep_first: bool = False) -> str:
         """Make the younger of two ids an alias of the older, and return the older."""
-        kept, gone = self._store.oldest_first(tuple(cows))
+        kept, gone = cows if keep_first else self._store.oldest_first(tuple(cows))
         for look, vector in self.gallery.looks(gone).items():
             time = self.gallery.time(look)
             self.gallery.drop(look)
@@ -109,19 +136,39 @@ class Register:
         self._store.merge(gone, kept)
         self._aliases[gone] = kept
         if tag := self._tags.of(gone):
+            is_fixed = self._tags.is_fixed(gone)
             self._tags.bind(gone, None)
-            self._tags.bind(kept, self._tags.of(kept) or tag)
+            if not self._tags.of(kept):
+                self._tags.bind(kept, tag)
+                self._tags.fix(kept, is_fixed)
+        if name := self.names.get(gone):
+            self._set_name(gone, None)
+            self._set_name(kept, self.names.get(kept, name))
         self._renamed = {
             key: (stay, kept if cow == gone else cow) for key, (stay, cow) in self._renamed.items()
         }
-        self.changes += [Merged(gone, kept), Described(kept, self._tags.of(kept))]
+        self.changes.append(Merged(gone, kept))
+        self.describe(kept)
         return kept
 
+    def unmerge(self, cow: str, aliases: Iterable[str]) -> None:
+        """Make an alias a cow again, with the sightings and looks that have her own ids."""
+        kept = self._store.id_now(cow)
+        self._store.unmerge(cow, aliases)
+        self.changes.append(Merged(cow, None))
+        for record in filter(None, map(self._store.with_look, self.gallery.looks(kept))):
+            if record.look and record.cow == cow:
+                self.forget(record.look.id)
+                self.learn(cow, record.look)
+
     def tag(self, cow: str, tag: str | None) -> None:
-        if tag and (loser := self._tags.holder(tag)):
+        loser = self._tags.holder(tag) if tag else None
+        if not self._is_person and any(map(self._tags.is_fixed, (cow, loser))):
+            return
+        if loser and loser != cow:
             self.tag(loser, None)
         self._tags.bind(cow, tag)
-        self.changes.append(Described(cow, tag))
+        self.describe(cow)
 
     def keep_to_budget(self, awaited: Collection[int] = ()) -> None:
         """Delete the oldest crops that no gallery needs, then thin galleries. Each cow keeps one look."""

@@ -14,7 +14,7 @@ from coatprint.herd.register import Register
 from coatprint.herd.rollcall import RollCall
 from coatprint.herd.rounds import Rounds
 from coatprint.herd.routes import HORIZON
-from coatprint.herd.store import Record
+from coatprint.herd.store import RELOADED, Record
 from coatprint.herd.tagging import Tagging
 from coatprint.herd.unnamed import UNNAMED_LOOKS, Unnamed
 from coatprint.herd.verdicts import (
@@ -30,7 +30,6 @@ from coatprint.herd.visits import Step, Visit, visits_of
 from coatprint.herd.weighing import Weigher
 
 RECHECKED = 12  # Of a camera's latest tracks.
-RELOADED = 2000  # Sightings that are read at a start, to hand off from.
 DEFERRED_LOOKS = 100  # So many that wait for a roll are kept past the crop budget's other claims.
 MAX_STEPS = 8  # Of a visit. At a feed fence one might never end.
 

@@ -16,7 +16,7 @@ from coatprint.tracking.coat import Shot
 
 PART_SECONDS = 600.0  # A long stay is recorded in parts of this length.
 _LONGEST_SIGHTING = 2 * PART_SECONDS
-_STAY = "s.id, track, camera, start, end, arrived, footage"
+_STAY = "s.id, track, camera, start, end, arrived, footage, skew"
 _HERS = "cow IN (SELECT id FROM cows WHERE id = ?1 OR merged_into = ?1)"
 # The sightings that shared a picture with one of a cow's latest: ?1 is the cow, and ?2 how many of hers.
 _BESIDE = f"""
@@ -27,6 +27,15 @@ FROM (
 AND other.end BETWEEN s.arrived AND s.end + {_LONGEST_SIGHTING} AND other.start <= s.end
 """
 _RECENT_SIGHTINGS = 200
+RELOADED = 2000  # Sightings that are read at a start, to hand off from.
+# A sighting stays if it is among those, has crops, or is its cow's last.
+_FORGET = f"""
+DELETE FROM sightings AS s WHERE rowid >= coalesce((SELECT rowid FROM sightings WHERE id = ?), 0)
+AND rowid <= min((SELECT rowid FROM sightings WHERE id = ?), (SELECT max(rowid) FROM sightings) - {RELOADED})
+AND NOT EXISTS (SELECT 1 FROM looks WHERE sighting = s.id)
+AND (cow ISNULL OR EXISTS (SELECT 1 FROM sightings later WHERE later.cow = s.cow AND later.end > s.end))
+RETURNING track
+"""
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,7 @@ class Stay:
     end: float
     arrived: float  # When the track began, which for a later part of a long stay is before `start`.
     footage: str  # Names one camera's unbroken time line. Files and clocks can show the same time twice.
+    skew: float = 0.0  # Added to its times, it gives those of the box's clock.
 
     def meets(self, other: "Stay") -> bool:
         """Tell whether the two were in one picture together, and so are different cows."""
@@ -61,11 +71,15 @@ class Record:
     visit: str
     cow: str | None
     look: Look | None
+    is_fixed: bool = False  # A person has said who she is.
 
 
 class HerdStore:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database, self._sql = database, database.execute
+        self.count_crop_bytes()
+
+    def count_crop_bytes(self) -> None:
         self.crop_bytes = int(self._sql("SELECT total(bytes) FROM looks").fetchone()[0])
 
     # Cows
@@ -89,6 +103,41 @@ class HerdStore:
         """Make `cow` an alias. Her sightings keep her id, so that a merge can be undone."""
         self._sql("UPDATE cows SET merged_into = ?2 WHERE id = ?1 OR merged_into = ?1", (cow, into))
 
+    def unmerge(self, cow: str, aliases: Iterable[str]) -> None:
+        self._sql("UPDATE cows SET merged_into = NULL WHERE id = ?", (cow,))
+        self.database.executemany("UPDATE cows SET merged_into = ? WHERE id = ?", [(cow, a) for a in aliases])
+
+    def names(self) -> dict[str, str]:
+        return dict(self._sql("SELECT id, name FROM cows WHERE name NOTNULL"))
+
+    def name_cow(self, cow: str, name: str | None) -> None:
+        self._sql("UPDATE cows SET name = ? WHERE id = ?", (name, cow))
+
+    def cows_called(self, text: str) -> list[str]:
+        """Return the cow with this id, or else all with this tag or name. Case does not count."""
+        by_id = self._sql("SELECT coalesce(merged_into, id) FROM cows WHERE id = ?", (text.lower(),))
+        by_tag = self._sql("SELECT cow FROM tags WHERE tag = ?", (text.replace(" ", "").upper(),)).fetchall()
+        by_name = [cow for cow, name in self.names().items() if name.casefold() == text.casefold()]
+        return [cow for (cow,) in by_id] or sorted({*by_name, *(cow for (cow,) in by_tag)})
+
+    def is_retired(self, cow: str) -> bool:
+        return bool(self._sql("SELECT retired FROM cows WHERE id = ?", (cow,)).fetchone()[0])
+
+    def retire(self, cow: str, is_retired: bool) -> None:
+        self._sql("UPDATE cows SET retired = ? WHERE id = ?", (is_retired, cow))
+
+    def out_of_use(self) -> set[str]:
+        return {cow for (cow,) in self._sql("SELECT id FROM cows WHERE merged_into NOTNULL OR retired")}
+
+    def tell_apart(self, cow: str, other: str, are_two: bool) -> None:
+        self._sql("DELETE FROM apart WHERE cow = ? AND other = ?", (cow, other))
+        if are_two:
+            self._sql("INSERT INTO apart VALUES (?, ?)", (cow, other))
+
+    def were_told_apart(self, cow: str, other: str) -> bool:
+        pairs = self._sql("SELECT cow, other FROM apart").fetchall()
+        return any({*map(self.id_now, pair)} == {cow, other} for pair in pairs)
+
     def rival(self, cow: str) -> float | None:
         """Return the highest similarity to her that another cow is known to have reached."""
         query = "SELECT max(rival) FROM cows WHERE id = ?1 OR merged_into = ?1"
@@ -104,7 +153,19 @@ class HerdStore:
     # Sightings
 
     def add_sighting(self, stay: Stay, cow: str | None) -> None:
-        self._sql("INSERT INTO sightings VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)", (*astuple(stay), cow))
+        columns = _STAY.removeprefix("s.")
+        self._sql(f"INSERT INTO sightings ({columns}, cow) VALUES ({'?, ' * 8}?)", (*astuple(stay), cow))
+
+    def latest_time(self) -> float:
+        latest = f"SELECT end FROM sightings ORDER BY rowid DESC LIMIT {RELOADED}"
+        return float(self._sql(f"SELECT coalesce(max(end), 0) FROM ({latest})").fetchone()[0])
+
+    def forget_sightings(self, first: str | None, last: str) -> None:
+        """Delete those that were recorded from one to another, with their reads. None is the very first."""
+        orphaned = (
+            "DELETE FROM reads WHERE track = ?1 AND NOT EXISTS (SELECT 1 FROM sightings WHERE track = ?1)"
+        )
+        self.database.executemany(orphaned, self._sql(_FORGET, (first, last)).fetchall())
 
     def join(self, tracks: Iterable[str], visit: str) -> None:
         for track in tracks:
@@ -112,6 +173,18 @@ class HerdStore:
 
     def name_sighting(self, sighting: str, cow: str | None) -> None:
         self._sql("UPDATE sightings SET cow = ? WHERE id = ?", (cow, sighting))
+
+    def as_recorded(self, sighting: str) -> tuple[str, bool]:
+        """Return the id that a named sighting has, though it be an alias, and whether a person gave it."""
+        cow, is_fixed = self._sql("SELECT cow, fixed FROM sightings WHERE id = ?", (sighting,)).fetchone()
+        return cow, bool(is_fixed)
+
+    def fix_sighting(self, sighting: str, is_fixed: bool) -> None:
+        self._sql("UPDATE sightings SET fixed = ? WHERE id = ?", (is_fixed, sighting))
+
+    def stay(self, sighting: str) -> Stay | None:
+        row = self._sql(f"SELECT {_STAY} FROM sightings s WHERE id = ?", (sighting,)).fetchone()
+        return Stay(*row) if row else None
 
     def companions(self, stay: Stay) -> set[str]:
         """Return the cows that were recorded in one picture with this stay."""
@@ -161,6 +234,12 @@ class HerdStore:
         latest = self._rows(f"{_HERS} AND looks.id NOTNULL", "end DESC", count, cow)
         return {look: record for record, look in first + latest[::-1]}
 
+    def on_track(self, track: str) -> list[Record]:
+        return self._records("track = ?1", "s.rowid", -1, track)
+
+    def with_look(self, look: int) -> Record | None:
+        return next(iter(self._records(f"looks.id = {look:d}", "s.rowid", 1)), None)
+
     def visit_of(self, track: str) -> list[Record]:
         """Return the sightings of the visit that a track belongs to."""
         return self._records(
@@ -173,7 +252,7 @@ class HerdStore:
     def _rows(self, where: str, order: str, count: int, *values: str) -> list[tuple[Record, int]]:
         """A record has a look only if that has a vector."""
         rows = self._sql(
-            "SELECT coalesce(visit, track), coalesce(merged_into, cow), looks.id, vector, enrollable, "
+            "SELECT coalesce(visit, track), coalesce(merged_into, cow), looks.id, vector, enrollable, fixed, "
             f"{_STAY} FROM sightings s LEFT JOIN looks ON sighting = s.id LEFT JOIN cows ON cows.id = cow "
             f"WHERE {where} ORDER BY {order} LIMIT {count}",
             values,
@@ -181,11 +260,15 @@ class HerdStore:
         return [
             (
                 Record(
-                    stay := Stay(*rest), visit, cow, vector and Look(look, stay, _unpacked(vector), bool(fit))
+                    stay := Stay(*rest),
+                    visit,
+                    cow,
+                    vector and Look(look, stay, _unpacked(vector), bool(fit)),
+                    bool(fixed),
                 ),
                 look,
             )
-            for visit, cow, look, vector, fit, *rest in rows
+            for visit, cow, look, vector, fit, fixed, *rest in rows
         ]
 
     def last_stays(self) -> dict[str, Stay]:
@@ -193,6 +276,7 @@ class HerdStore:
             f"SELECT coalesce(merged_into, cows.id), {_STAY} FROM cows "
             "JOIN sightings s "
             "ON s.rowid = (SELECT rowid FROM sightings WHERE cow = cows.id ORDER BY end DESC LIMIT 1) "
+            "WHERE NOT (SELECT retired FROM cows now WHERE now.id = coalesce(cows.merged_into, cows.id)) "
             "ORDER BY end"
         )
         return {cow: Stay(*stay) for cow, *stay in rows}
@@ -215,11 +299,13 @@ class HerdStore:
     def set_gallery(self, look: int, cow: str | None) -> None:
         self._sql("UPDATE looks SET gallery_of = ? WHERE id = ?", (cow, look))
 
-    def gallery(self) -> Iterator[tuple[str, int, Floats, float]]:
-        """Yield each gallery look with its cow, its vector and its time."""
+    def gallery(self, retired: bool = False) -> Iterator[tuple[str, int, Floats, float]]:
+        """Yield each gallery look with its cow, its vector and its time. A retired cow is not matched."""
         rows = self._sql(
             "SELECT gallery_of, looks.id, vector, end FROM looks CROSS JOIN sightings s ON s.id = sighting "
-            "WHERE gallery_of IS NOT NULL ORDER BY looks.id"
+            "CROSS JOIN cows ON cows.id = gallery_of "
+            "WHERE gallery_of NOTNULL AND retired <= ? ORDER BY looks.id",
+            (retired,),
         )
         return ((cow, look, _unpacked(vector), time) for cow, look, vector, time in rows)
 

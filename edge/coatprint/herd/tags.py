@@ -36,6 +36,7 @@ class Tags:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._sql = database.execute
         self._holders: dict[str, str] = dict(self._sql("SELECT tag, cow FROM tags"))
+        self._fixed = {cow for (cow,) in self._sql("SELECT cow FROM tags WHERE fixed")}
         self._tags = {cow: tag for tag, cow in self._holders.items()}
 
     def of(self, cow: str | None) -> str | None:
@@ -43,6 +44,14 @@ class Tags:
 
     def holder(self, tag: str) -> str | None:
         return self._holders.get(tag)
+
+    def is_fixed(self, cow: str | None) -> bool:
+        """Tell whether a person gave her the tag that she wears. Then no read moves it."""
+        return cow in self._fixed
+
+    def fix(self, cow: str, is_fixed: bool) -> None:
+        self._sql("UPDATE tags SET fixed = ? WHERE cow = ?", (is_fixed, cow))
+        (self._fixed.add if is_fixed and self.of(cow) else self._fixed.discard)(cow)
 
     def read_on(self, track: str) -> list[str]:
         return [tag for (tag,) in self._sql("SELECT tag FROM reads WHERE track = ?", (track,))]
@@ -103,10 +112,11 @@ class Tags:
         """The tag must be free."""
         if old := self._tags.pop(cow, None):
             del self._holders[old]
+            self._fixed.discard(cow)
             self._sql("DELETE FROM tags WHERE tag = ?", (old,))
         if tag:
             self._tags[cow], self._holders[tag] = tag, cow
-            self._sql("INSERT INTO tags VALUES (?, ?)", (tag, cow))
+            self._sql("INSERT INTO tags (tag, cow) VALUES (?, ?)", (tag, cow))
 
 
 def _elected(votes: Sequence[str], incumbent: str | None) -> str | None:

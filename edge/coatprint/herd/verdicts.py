@@ -17,6 +17,8 @@ RETRACT_BELOW = 0.2
 FAIR_ODDS, FAINT_ODDS = 0.12, 0.012
 MAX_CONFIDENCE = 0.9999
 
+By = Literal["model", "person"]
+
 
 @dataclass(frozen=True)
 class Passage:
@@ -33,6 +35,7 @@ class Verdict:
     cow: str | None
     confidence: float
     tag: str | None = None
+    name: str | None = None
 
 
 UNKNOWN = Verdict("unknown", None, 0.0)
@@ -40,10 +43,12 @@ UNKNOWN = Verdict("unknown", None, 0.0)
 
 @dataclass(frozen=True)
 class Described:
-    """A cow's whole state, when she is enrolled, gains or loses a tag, or survives a merge."""
+    """A cow's whole state, when she is enrolled, survives a merge, or any of it changes."""
 
     cow: str
     tag: str | None = None
+    name: str | None = None
+    retired: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,8 @@ class Sighted:
 @dataclass(frozen=True)
 class Merged:
     cow: str
-    into: str
+    into: str | None  # None undoes a merge.
+    by: By = "model"
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,7 @@ class Corrected:
     stay: Stay
     cow: str | None
     tag: str | None = None
+    by: By = "model"
 
 
 Change = Described | Sighted | Merged | Corrected

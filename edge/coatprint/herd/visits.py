@@ -27,7 +27,7 @@ class Step:
     walked: bool = True
     parts: list[Part] = field(default_factory=list)
     ended: bool = False
-    is_doubtful: bool = False  # She may be two cows, and gets no name from her visit.
+    is_doubtful: bool = False  # She may be two cows, or a person has named her, so her visit does not.
     clean: bool = True  # All her crops showed one coat.
     taught: bool = False  # A track adds only one look to a gallery, however long it is.
     claim: str | None = None  # Whom an open track passes for.
@@ -110,7 +110,8 @@ def visits_of(records: Iterable[Record]) -> list[Visit]:
                 visit.steps.append(step)
         step.stay = record.stay
         step.parts.append(Part(record.stay, record.cow, record.look))
-        step.is_doubtful = not (record.look or record.cow)  # The store does not say why she has no look.
+        # The store does not say why she has no look.
+        step.is_doubtful = record.is_fixed or not (record.look or record.cow)
         if record.look:
             step.vector, step.taught = record.look.vector, record.cow is not None
     return list(visits.values())

@@ -1,20 +1,30 @@
 """One connection to a broker. Paho's callbacks only fill a queue, so none can end its thread."""
 
+import logging
+import math
 import queue
 import ssl
+import time
 from dataclasses import dataclass
 from typing import Any
 
 import paho.mqtt.client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from coatprint.address import Address
 from coatprint.config import Broker
 from coatprint.errors import CoatprintError
 
+log = logging.getLogger(__name__)
+
 KEEPALIVE_SECONDS = 10
 CONNECT_SECONDS = 5
+MAX_INPUT_BYTES = 1024
+INPUTS_A_SECOND, INPUT_BURST = 100, 1000  # On each topic.
+_COMPLAINT_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,33 @@ class Closed:
 
 
 News = Opened | Answered | Closed | mqtt.MQTTMessage | None  # None only wakes the reader.
+
+
+class Doorman:
+    """Turns away the inputs that are old, too large or too many, before they take memory."""
+
+    def __init__(self) -> None:
+        self._busy_until: dict[str, float] = {}  # By topic: when its messages so far would have been due.
+        self._complained: dict[str, float] = {}
+
+    def admits(self, message: mqtt.MQTTMessage) -> bool:
+        topic, now = message.topic, time.monotonic()
+        busy_until = max(now, self._busy_until.get(topic, now)) + 1 / INPUTS_A_SECOND
+        if message.retain:
+            return False
+        if len(message.payload) > MAX_INPUT_BYTES:
+            self.complain(topic, "It is over 1 kB.")
+        elif busy_until - now > INPUT_BURST / INPUTS_A_SECOND:
+            self.complain(topic, f"More than {INPUTS_A_SECOND} come each second.")
+        else:
+            self._busy_until[topic] = busy_until
+            return True
+        return False
+
+    def complain(self, topic: str, cause: str) -> None:
+        if time.monotonic() - self._complained.get(topic, -math.inf) > _COMPLAINT_SECONDS:
+            log.warning("Ignored a message on %s. %s", topic, cause)
+            self._complained[topic] = time.monotonic()
 
 
 def tls_context(broker: Broker) -> ssl.SSLContext | None:
@@ -56,6 +93,7 @@ def open_connection(
     client_id: str,
     will: tuple[str, str],
     news: "queue.SimpleQueue[News]",
+    doorman: Doorman,
 ) -> mqtt.Client:
     """Start connecting, or raise OSError. The broker's answer and all that follows arrive in `news`.
 
@@ -79,8 +117,12 @@ def open_connection(
 
     client.on_connect = lambda _client, _data, _flags, reason, _properties: news.put(Opened(reason))
     client.on_disconnect = lambda *_: news.put(Closed())
-    client.on_message = lambda _client, _data, message: news.put(message)
+    client.on_message = lambda _client, _data, message: news.put(message) if doorman.admits(message) else None
     client.on_publish = on_publish
-    client.connect(address.host, address.port, KEEPALIVE_SECONDS)
+    limits = None
+    if protocol == mqtt.MQTTv5:  # The broker then keeps a huge message to itself.
+        limits = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+        limits.MaximumPacketSize = 16 * MAX_INPUT_BYTES
+    client.connect(address.host, address.port, KEEPALIVE_SECONDS, properties=limits)
     client.loop_start()
     return client

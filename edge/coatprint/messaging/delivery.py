@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 
 WINDOW = 100  # Unacknowledged messages. The rest wait on disk, so memory stays flat.
 RETRY_REFUSED_SECONDS = 10.0
+BROKER_SAVES_SECONDS = 75.0  # More than the autosave_interval of systemd/mosquitto.conf.
 
 Send = Callable[[str, str, bool], int]  # topic, payload, retain -> message id
 
@@ -22,10 +23,32 @@ class _InFlight:
     sent: float
 
 
+class Progress:
+    """How far the broker has got, over all connections.
+
+    A broker acknowledges before it saves, so one that loses power forgets its last messages. What it
+    acknowledged lately is therefore sent once more on the next connection.
+    """
+
+    def __init__(self, safe: int) -> None:
+        self.safe = self.acknowledged = self._ripening = self._sent_before = safe
+        self._since = time.monotonic()
+
+    def reconnect(self) -> None:
+        self._sent_before, self._ripening, self._since = self.acknowledged, self.safe, time.monotonic()
+
+    def advance(self, acknowledged: int) -> None:
+        self.acknowledged = max(self.acknowledged, acknowledged)
+        self.safe = max(self.safe, min(acknowledged, self._sent_before))
+        if time.monotonic() - self._since >= BROKER_SAVES_SECONDS:
+            self.safe = max(self.safe, self._ripening)
+            self._ripening, self._since = acknowledged, time.monotonic()
+
+
 class Delivery:
-    def __init__(self, outbox: Outbox, send: Send) -> None:
-        self.acknowledged = outbox.delivered("broker")
-        self.refusal: str | None = None
+    def __init__(self, outbox: Outbox, send: Send, after: int) -> None:
+        self.acknowledged = after
+        self._refusals: dict[str, str] = {}  # By topic, until the broker takes it.
         self._outbox, self._send = outbox, send
         self._sent = self.acknowledged
         self._refused: int | None = None  # The first event that the broker would not take.
@@ -41,8 +64,18 @@ class Delivery:
         )
 
     @property
+    def refusal(self) -> str | None:
+        return next((f"{topic}: {reason}" for topic, reason in self._refusals.items()), None)
+
+    @property
     def waiting_since(self) -> float | None:
         return next((message.sent for message in self._in_flight.values()), None)
+
+    @property
+    def replay_after(self) -> int | None:
+        """Where the replays that are not yet through would have to begin again."""
+        under_way = [max(0, self._replay.start - WINDOW)] if self._replay else []
+        return min(under_way + ([] if self._next_replay is None else [self._next_replay]), default=None)
 
     def ask_replay(self, after: int) -> None:
         """Requests that come during a replay are merged into one, so a flood of them costs one more pass."""
@@ -52,12 +85,14 @@ class Delivery:
         message = self._in_flight.pop(message_id, None)
         if message is None:
             return
-        if refusal:
-            if self.refusal != refusal:
+        if not refusal:
+            self._refusals.pop(message.topic, None)
+        else:
+            if not self._refusals:
                 log.warning(
                     "The broker refuses %s (%s). Check its access list; events wait.", message.topic, refusal
                 )
-            self.refusal = refusal
+            self._refusals[message.topic] = refusal
             if message.seq is not None:
                 self._refused = min(message.seq, self._refused or message.seq)
                 self._retry_at = time.monotonic() + RETRY_REFUSED_SECONDS
@@ -77,11 +112,12 @@ class Delivery:
                 self._sent = seq
         if not self._replay and self._next_replay is not None:
             self._replay, self._next_replay = range(self._next_replay, self._sent), None
-        if self._replay:
-            count = min(self._room, len(self._replay))
-            for _, topic, payload in list(self._outbox.after(self._replay.start, count)):
+        if self._replay and self._room:
+            stored = self._outbox.after(self._replay.start, self._room)
+            wanted = [each for each in stored if each.seq <= self._replay.stop]
+            for _, topic, payload in wanted:
                 self._put(topic, payload, None)
-            self._replay = self._replay[count:]
+            self._replay = range(wanted[-1].seq, self._replay.stop) if wanted else range(0)
 
     @property
     def _room(self) -> int:

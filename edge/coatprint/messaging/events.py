@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PlainSerializer
 
+from coatprint.choices import CameraState
 from coatprint.schema import Strict
 from coatprint.times import format_time
 
@@ -98,6 +99,25 @@ class Correction(Recorded):
     by: Literal["model", "person"] = "model"
 
 
+class Losses(Strict):
+    """What the box has had to give up, since its state began."""
+
+    frames: int = 0
+    crops: int = 0
+    history: int = 0
+    unsent: int = 0
+    sightings: int = 0
+
+
+class StorageStatus(Strict):
+    state: Literal["ok", "low", "failing"]
+    detail: str
+    free_megabytes: int
+    first_seq: int
+    last_seq: int
+    lost: Losses
+
+
 class Status(Event):
     type: Literal["status"] = "status"
     online: bool
@@ -106,6 +126,11 @@ class Status(Event):
     device: str
     decoder: str
     tag_checks: dict[str, int] = Field(default_factory=dict)
+    storage: StorageStatus | None = None
+    damaged: list[str] = Field(default_factory=list)
+    last_backup: Time | None = None
+    sent_seq: int = 0
+    refusal: str | None = None
 
     @property
     def topic(self) -> str:
@@ -116,8 +141,10 @@ class CameraStatus(Event):
     type: Literal["camera_status"] = "camera_status"
     camera: str
     online: bool
-    state: str
+    state: CameraState
     detail: str
+    last_frame: Time | None = None
+    skipped_frames: int = 0
 
     @property
     def topic(self) -> str:

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import math
 import queue
 import sqlite3
 import ssl
@@ -17,18 +16,20 @@ import pydantic
 from paho.mqtt.enums import MQTTProtocolVersion
 
 from coatprint import state
+from coatprint.clock import pause
 from coatprint.config import Broker
 from coatprint.errors import CoatprintError
 from coatprint.messaging.connection import (
     CONNECT_SECONDS,
     Answered,
     Closed,
+    Doorman,
     News,
     Opened,
     open_connection,
     tls_context,
 )
-from coatprint.messaging.delivery import Delivery
+from coatprint.messaging.delivery import Delivery, Progress
 from coatprint.messaging.events import ReplayRequest, Status
 from coatprint.messaging.outbox import Outbox
 
@@ -36,11 +37,11 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = (0.25, 8.0)  # The first and the longest wait.
 STALLED_SECONDS = 2.0  # A broker that has not answered for this long gets no live events.
-MAX_INPUT_BYTES = 1024
+DEAF_SECONDS = 30.0  # After this long, it gets a new connection.
+STATUS_SECONDS = 60.0
 _NOT_YET_VALID = 9  # OpenSSL's code. Every certificate is, until a box without a battery learns the time.
-_SAVE_SECONDS = 1.0
+_SAVE_SECONDS = 10.0
 _LOGIN_REFUSED = ("Bad user name or password", "Not authorized")
-_COMPLAINT_SECONDS = 60.0
 
 Input = Callable[[bytes], None]  # It raises ValueError with what is wrong.
 
@@ -61,8 +62,9 @@ class Publisher:
         box: str,
         status: Callable[[bool], Status],
         inputs: Mapping[str, Input],
+        is_attended: bool = True,
     ) -> None:
-        """Try the broker once, then keep trying in the background. A wrong login stops the start.
+        """Keep trying the broker in the background. If somebody is there, a wrong login stops the start.
 
         `status` makes the box's status, online or offline. `inputs` take the messages of these topics.
         """
@@ -77,9 +79,16 @@ class Publisher:
         self._retained: dict[str, str] = {}
         self._unsent_state: dict[str, str] = {}
         self._failure: _Failure | None = None
-        self._inputs = inputs
-        self._ignored: dict[str, float] = {}  # When each input topic was last complained about.
+        self._inputs, self._doorman = inputs, Doorman()
+        with closing(state.connect(folder)) as database:
+            self._progress = Progress(Outbox(database).delivered("broker"))
+        self._refusal: str | None = None
+        self._cut_replay: int | None = None  # Where to take up one that a lost connection has cut short.
+        self._announced = time.monotonic()
+        self.damage: BaseException | None = None  # Found in the database, for its owner to deal with.
         self._tried, self._stopping = threading.Event(), threading.Event()
+        if not is_attended:
+            self._tried.set()
         self._thread = threading.Thread(target=self._keep_connected, name="mqtt", daemon=True)
         self._thread.start()
         self._tried.wait()
@@ -88,6 +97,10 @@ class Publisher:
 
     def __str__(self) -> str:
         return f"{self._topic('#')} on {self._address}"
+
+    @property
+    def acknowledged(self) -> int:
+        return self._progress.acknowledged
 
     def publish_live(self, topic: str, payload: str) -> None:
         """Send now or never."""
@@ -103,7 +116,7 @@ class Publisher:
 
     def announce(self) -> None:
         """Send the box's status again, because it has changed."""
-        online = self._status(True)
+        online, self._announced = self._whole_status(True), time.monotonic()
         with self._lock:
             self._unsent_state[online.topic] = online.payload()
         self.wake()
@@ -118,6 +131,11 @@ class Publisher:
         self._stopping.set()
         self.wake()
         self._thread.join(patience)
+
+    def _whole_status(self, online: bool) -> Status:
+        return self._status(online).model_copy(
+            update={"sent_seq": self.acknowledged, "refusal": self._refusal}
+        )
 
     def _topic(self, topic: str) -> str:
         return f"coatprint/{self._box}/{topic}"
@@ -134,6 +152,7 @@ class Publisher:
                 failure = error
             except Exception as error:  # Publishing must come back whatever went wrong.
                 log.debug("Publishing failed.", exc_info=True)
+                self.damage = error if state.is_damage(error) else None
                 failure = _Failure(f"Publishing failed ({error!r}).")
             if isinstance(failure, _Misconfigured) and not self._tried.is_set():
                 self._failure = failure
@@ -147,14 +166,20 @@ class Publisher:
                 return
             was_steady = time.monotonic() - started > 2 * RETRY_SECONDS[1]
             wait = RETRY_SECONDS[0] if was_steady else min(2 * wait, RETRY_SECONDS[1])
-            self._stopping.wait(wait)  # When stopping, there is one last try.
+            pause(self._stopping, wait)  # When stopping, there is one last try.
 
     def _connect(self, protocols: Sequence[MQTTProtocolVersion]) -> mqtt.Client:
-        self._news, offline = queue.SimpleQueue(), self._status(False)
+        self._news, offline = queue.SimpleQueue(), self._whole_status(False)
         will = (self._topic(offline.topic), offline.payload())
         try:
             client = open_connection(
-                self._address, self._tls, protocols[0], f"coatprint-{self._box}", will, self._news
+                self._address,
+                self._tls,
+                protocols[0],
+                f"coatprint-{self._box}",
+                will,
+                self._news,
+                self._doorman,
             )
         except ssl.SSLCertVerificationError as error:
             cause = f"The certificate of broker {self._address} is not trusted ({error.verify_message})."
@@ -183,20 +208,27 @@ class Publisher:
             not isinstance(answer, Opened) or reason == "Unsupported protocol version"
         ):
             return self._connect(protocols[1:])
+        if reason == "Unsupported protocol version":  # Another broker has taken its place.
+            self._protocols = [mqtt.MQTTv5, mqtt.MQTTv311]
         raise _Failure(f"Broker {self._address} did not accept the connection ({reason}).")
 
     def _serve(self, database: sqlite3.Connection) -> None:
         """Run one connection, and return only when stopping."""
-        outbox = Outbox(database)
+        outbox, progress = Outbox(database), self._progress
         client = self._connect(self._protocols)
+        progress.reconnect()
         delivery = Delivery(
-            outbox, lambda topic, payload, retain: client.publish(self._topic(topic), payload, 1, retain).mid
+            outbox,
+            lambda topic, payload, retain: client.publish(self._topic(topic), payload, 1, retain).mid,
+            progress.safe,
         )
+        if self._cut_replay is not None:
+            delivery.ask_replay(self._cut_replay)
 
-        def save() -> None:
-            if delivery.acknowledged > outbox.delivered("broker"):
-                with database:
-                    outbox.mark_delivered("broker", delivery.acknowledged)
+        def save(seq: int) -> None:
+            if seq > outbox.delivered("broker"):
+                with suppress(sqlite3.OperationalError), database:  # A full disk must not stop publishing.
+                    outbox.mark_delivered("broker", seq)
 
         try:
             inputs: dict[str, Input] = {
@@ -204,7 +236,7 @@ class Publisher:
                 "input/replay": functools.partial(_replay, delivery, outbox.stream),
             }
             client.subscribe([(self._topic(topic), 1) for topic in inputs])
-            online = self._status(True)
+            online = self._whole_status(True)
             with self._lock:
                 self._unsent_state = {online.topic: online.payload()} | self._retained
             if self._failure:
@@ -215,20 +247,28 @@ class Publisher:
             while True:
                 with self._lock:
                     delivery.send_more(self._unsent_state)
-                self._waiting_since = delivery.waiting_since
+                self._waiting_since = since = delivery.waiting_since
+                if since is not None and time.monotonic() - since > DEAF_SECONDS:
+                    raise _Failure(f"Broker {self._address} acknowledges nothing.")
                 if self._stopping.is_set() and delivery.idle and not self._unsent_state:
                     break
                 self._take_news(delivery, inputs)
-                if time.monotonic() - saved >= _SAVE_SECONDS or delivery.idle or self._stopping.is_set():
-                    save()
+                progress.advance(delivery.acknowledged)
+                if time.monotonic() - saved >= _SAVE_SECONDS:
+                    save(progress.safe)
                     saved = time.monotonic()
-            offline = self._status(False)
+                if delivery.refusal != self._refusal or time.monotonic() - self._announced >= STATUS_SECONDS:
+                    self._refusal = delivery.refusal
+                    self.announce()
+            save(delivery.acknowledged)
+            offline = self._whole_status(False)
             client.publish(self._topic(offline.topic), offline.payload(), 1, retain=True).wait_for_publish(1)
         finally:
             self._client = self._waiting_since = None
+            self._cut_replay = delivery.replay_after
             client.disconnect()
             client.loop_stop()
-            save()
+            save(progress.safe)
 
     def _take_news(self, delivery: Delivery, inputs: Mapping[str, Input]) -> None:
         with suppress(queue.Empty):
@@ -238,21 +278,15 @@ class Publisher:
                         raise _Failure(f"Lost broker {self._address}.")
                     case Answered(message_id, refusal):
                         delivery.answered(message_id, refusal)
-                    case mqtt.MQTTMessage() as message if not message.retain:
-                        self._take_input(
-                            message.topic.removeprefix(self._topic("")), bytes(message.payload), inputs
-                        )
+                    case mqtt.MQTTMessage() as message:
+                        self._take_input(message, inputs)
 
-    def _take_input(self, topic: str, payload: bytes, inputs: Mapping[str, Input]) -> None:
+    def _take_input(self, message: mqtt.MQTTMessage, inputs: Mapping[str, Input]) -> None:
         try:
-            if len(payload) > MAX_INPUT_BYTES:
-                raise ValueError("It is over 1 kB.")
-            if topic in inputs:
-                inputs[topic](payload)
+            if take := inputs.get(message.topic.removeprefix(self._topic(""))):
+                take(bytes(message.payload))
         except ValueError as error:
-            if time.monotonic() - self._ignored.get(topic, -math.inf) > _COMPLAINT_SECONDS:
-                log.warning("Ignored a message on %s. %s", topic, error)
-                self._ignored[topic] = time.monotonic()
+            self._doorman.complain(message.topic, str(error))
 
 
 def _replay(delivery: Delivery, stream: str, payload: bytes) -> None:

@@ -1,20 +1,22 @@
 """Words tracks and the herd's decisions as events, and hands them to the broker and the events file."""
 
 import math
-import os
+import time
 from collections import Counter
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import Any
 
+from coatprint.clock import Clock
 from coatprint.herd.store import HerdStore, Stay
 from coatprint.herd.verdicts import Change, Corrected, Described, Merged, Sighted, Verdict
 from coatprint.messaging import events
+from coatprint.messaging.events_file import EventsFile
 from coatprint.messaging.outbox import Outbox
 from coatprint.messaging.publisher import Publisher
 from coatprint.times import is_plausible
 from coatprint.tracking.track import Track
+from coatprint.video.health import Health
 
 MOVING_INTERVAL, STANDING_INTERVAL = 0.5, 5.0  # Seconds between a track's `identity` events.
 
@@ -31,22 +33,27 @@ class Reporter:
         box: str,
         outbox: Outbox,
         publisher: Publisher | None,
-        file: TextIO | None,
+        file: EventsFile | None,
         guessed_clocks: Collection[str] = (),
         is_run: bool = True,
+        clock: Clock | None = None,
     ) -> None:
         """`guessed_clocks` are the cameras whose recordings do not say when they were made.
 
-        What is recorded outside a run is kept for the next run's events file.
+        What is recorded outside a run is kept for the next run's events file. Only live times have a `clock`.
         """
         self.sightings: Counter[str] = Counter()  # by status
         self._box, self._outbox, self._publisher, self._file = box, outbox, publisher, file
-        self._guessed_clocks, self._is_run = guessed_clocks, is_run
+        self._guessed_clocks, self._is_run, self._clock = guessed_clocks, is_run, clock
         self._told: dict[str, _Told] = {}
         self._store: HerdStore | None = None
         self._last_seen: dict[str, Stay] = {}
         self._changed_cows: set[str] = set()
         self._written = outbox.delivered("file") if file else outbox.last_seq()
+
+    @property
+    def skew(self) -> float:
+        return self._clock.skew if self._clock else 0.0
 
     def identities(self, time: float, tracks: Sequence[Track], verdicts: Sequence[Verdict]) -> None:
         """Publish those that are due, a track that loses a name before one that gains it."""
@@ -79,23 +86,25 @@ class Reporter:
         final: bool = True,
     ) -> None:
         """Put changes into the outbox, in the caller's transaction. A sighting needs its `track`."""
-        common = self._envelope(time, camera)
+        common = self._envelope(time + self.skew, camera)
         for change in changes:
             event: events.Recorded
             match change:
-                case Described(cow, tag):
-                    event = events.Cow(**common, cow=cow, tag=tag)
+                case Described(cow, tag, name, retired):
+                    event = events.Cow(**common, cow=cow, tag=tag, name=name, retired=retired)
                 case Sighted(stay, verdict):
                     assert track
                     event = self._sighting(stay, verdict, track, final)
                     self.sightings[verdict.status] += 1
                     self._saw(verdict.cow, stay)
-                case Corrected(stay, cow, tag):
-                    event = events.Correction(**common, sighting=stay.id, track=stay.track, cow=cow, tag=tag)
+                case Corrected(stay, cow, tag, by):
+                    event = events.Correction(
+                        **common, sighting=stay.id, track=stay.track, cow=cow, tag=tag, by=by
+                    )
                     self._unsee(stay)
                     self._saw(cow, stay)
-                case Merged(cow, into):
-                    event = events.Merge(**common, cow=cow, into=into)
+                case Merged(cow, into, by):
+                    event = events.Merge(**common, cow=cow, into=into, by=by)
                     if last := self._last_seen.pop(cow, None):
                         self._saw(into, last)
                     self._changed_cows.add(cow)
@@ -105,33 +114,48 @@ class Reporter:
 
     def restore(self, store: HerdStore) -> None:
         """Publish where each cow was last seen, and from now on keep that right when a name is taken back."""
-        self._store, self._last_seen = store, store.last_stays()
-        self._changed_cows = {*self._last_seen, *store.aliases()}
+        before, self._store, self._last_seen = self._last_seen, store, store.last_stays()
+        self._changed_cows |= {
+            cow for cow in before | self._last_seen if before.get(cow) != self._last_seen.get(cow)
+        }
+        self._changed_cows |= (
+            set() if before else store.out_of_use()
+        )  # Also those that went while it was stopped.
 
     def send(self) -> None:
         """Pass on what has been committed. Call it outside a transaction, and commit after it."""
-        if self._file:
-            for seq, _, payload in self._outbox.after(self._written):
-                self._file.write(f"{payload}\n")
-                self._written = seq
-            with suppress(OSError):  # A pipe or a terminal cannot be synced, and need not be.
-                os.fsync(self._file.fileno())
-            self._outbox.mark_delivered("file", self._written)
         if self._publisher:
             for cow in self._changed_cows:
                 self._publisher.retain(events.last_seen_topic(cow), self._last_seen_payload(cow))
             self._publisher.wake()
         self._changed_cows.clear()
+        if self._file:
+            before = self._written
+            for seq, _, payload in self._outbox.after(before):
+                if not self._file.write(payload):
+                    break
+                self._written = seq
+            if self._written > before:
+                self._file.sync()
+                self._outbox.mark_delivered("file", self._written)
 
     def announce(self) -> None:
         """Say that the box's status has changed."""
         if self._publisher:
             self._publisher.announce()
 
-    def camera_status(self, time: float, camera: str, state: str, detail: str = "") -> None:
+    def camera_status(
+        self, camera: str, health: Health, last_frame: float | None = None, skipped_frames: int = 0
+    ) -> None:
         if self._publisher:
             status = events.CameraStatus(
-                **self._envelope(time), camera=camera, online=state == "online", state=state, detail=detail
+                **self._envelope(time.time()),
+                camera=camera,
+                online=health.has_frames,
+                state=health.state,
+                detail=health.detail,
+                last_frame=None if last_frame is None else last_frame + self.skew,
+                skipped_frames=skipped_frames,
             )
             self._publisher.retain(status.topic, status.payload())
 
@@ -146,11 +170,12 @@ class Reporter:
         if not (self._publisher or self._file):
             return
         event = events.Identity(
-            **self._envelope(track.seen, track.camera),
+            **self._envelope(track.seen + self.skew, track.camera),
             camera=track.camera,
             track=track.id,
             cow=verdict.cow,
             tag=verdict.tag,
+            name=verdict.name,
             confidence=verdict.confidence,
             torso=track.torso.published(track.aspect),
             ended=ended,
@@ -159,20 +184,21 @@ class Reporter:
         if self._publisher:
             self._publisher.publish_live(event.topic, payload)
         if self._file:
-            self._file.write(f"{payload}\n")
+            self._file.write(payload)
 
     def _sighting(self, stay: Stay, verdict: Verdict, track: Track, final: bool) -> events.Sighting:
         return events.Sighting(
-            **self._envelope(stay.end, stay.camera),
+            **self._envelope(stay.end + stay.skew, stay.camera),
             id=stay.id,
             camera=stay.camera,
             track=stay.track,
-            start=stay.start,
-            end=stay.end,
+            start=stay.start + stay.skew,
+            end=stay.end + stay.skew,
             final=final,
             status=verdict.status,
             cow=verdict.cow,
             tag=verdict.tag,
+            name=verdict.name,
             confidence=verdict.confidence,
             path=[
                 [round(time - stay.start, 3), *torso.published(track.aspect)]
@@ -196,5 +222,5 @@ class Reporter:
         if (stay := self._last_seen.get(cow)) is None:
             return ""
         return events.LastSeen(
-            **self._envelope(stay.end, stay.camera), cow=cow, camera=stay.camera, sighting=stay.id
+            **self._envelope(stay.end + stay.skew, stay.camera), cow=cow, camera=stay.camera, sighting=stay.id
         ).payload()

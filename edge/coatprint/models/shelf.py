@@ -1,7 +1,6 @@
 """The bundles that are installed in a state folder, and which of them are active."""
 
 import hashlib
-import os
 import shutil
 import sqlite3
 import time
@@ -10,11 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import filelock
-
 from coatprint import state
 from coatprint.errors import CoatprintError
-from coatprint.files import write_atomically
+from coatprint.files import sync, write_atomically
 from coatprint.inference.bundle import STARTER, Bundle, Damaged
 from coatprint.inference.manifest import FILE_NAME, Calibration, Role
 
@@ -95,13 +92,8 @@ def bundle_for(role: Role, install: Install, folder: Path, override: Path | None
 @contextmanager
 def changing(folder: Path) -> Iterator[None]:
     """Let one command at a time add bundles, and then remove those that no install names."""
-    shelf = folder / FOLDER
-    shelf.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(shelf / "lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise CoatprintError(f"Another command is changing the models in {folder}. Wait for it.") from None
-    with lock:
+    taken = CoatprintError(f"Another command is changing the models in {folder}. Wait for it.")
+    with state.lock(folder / FOLDER, taken):
         try:
             yield
         except CoatprintError:
@@ -128,5 +120,6 @@ def store(folder: Path, bundle: Bundle) -> str:
         for file in spec.files:
             write_atomically(folder / FOLDER / name / file.name, bundle.read(file))
     write_atomically(folder / FOLDER / name / FILE_NAME, manifest)
-    os.sync()  # The folders too must be on the disk before the database names them.
+    for parent in (folder / FOLDER, folder):  # These too must be on the disk before the database names them.
+        sync(parent)
     return name

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Collection
 
+from coatprint.clock import Clock
 from coatprint.frame import Frame
 from coatprint.video.decoding import Needs
 
@@ -12,28 +13,35 @@ GATHER_SECONDS = 0.05
 
 
 class Batcher:
-    def __init__(self, hz: float, needs: Needs) -> None:
-        self._interval, self._needs = 1 / hz, needs
+    def __init__(self, hz: float, needs: Needs, clock: Clock) -> None:
+        self._interval, self._needs, self._clock = 1 / hz, needs, clock
         self._newest: dict[str, Frame] = {}
         self._offered: dict[str, float] = {}
         self._first_offered = 0.0
         self._arrived = threading.Condition()
 
-    def offer(self, frame: Frame) -> None:
+    def offer(self, frame: Frame) -> bool:
+        """Tell whether it replaces one that was not taken in time."""
         with self._arrived:
+            replaces = frame.camera in self._newest
             self._offered[frame.camera] = time.monotonic()
             if not self._newest:
                 self._first_offered = self._offered[frame.camera]
             self._newest[frame.camera] = frame
             self._arrived.notify()
+        return replaces
 
     def take(self, timeout: float, cameras: Collection[str]) -> list[Frame]:
         """Wait `timeout` for a first frame, and then briefly for those of `cameras` that are due.
 
         That wait counts from the first frame's arrival, so a busy box never waits at all.
         """
+        deadline = time.monotonic() + timeout
+        # No frame may come to end a wait that oversleeps, as in `clock.pause`.
+        while not (cameras or self._newest) and time.monotonic() < deadline:
+            time.sleep(GATHER_SECONDS)
         with self._arrived:
-            if self._arrived.wait_for(lambda: self._newest, timeout):
+            if self._arrived.wait_for(lambda: self._newest, deadline - time.monotonic()):
                 due = {camera for camera in cameras if self._is_due(camera)}
                 patience = self._first_offered + GATHER_SECONDS - time.monotonic()
                 self._arrived.wait_for(lambda: due <= self._newest.keys(), patience)
@@ -42,4 +50,4 @@ class Batcher:
 
     def _is_due(self, camera: str) -> bool:
         silence = time.monotonic() + GATHER_SECONDS - self._offered.get(camera, 0)
-        return silence >= self._interval and self._needs(camera, time.time())
+        return silence >= self._interval and self._needs(camera, self._clock.now())

@@ -3,40 +3,39 @@
 import errno
 import logging
 import math
+import socket
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
 
 import av
+from av.container import InputContainer
 
 from coatprint.address import Address
+from coatprint.clock import Clock, pause
 from coatprint.config import Camera
 from coatprint.frame import Frame
+from coatprint.video import logins
 from coatprint.video.batching import Batcher
 from coatprint.video.decoders import Decoders
 from coatprint.video.decoding import DecoderError, Feed, Needs, all_frames, stamp_of
+from coatprint.video.health import Health, Link
+from coatprint.video.logins import Account
 
 log = logging.getLogger(__name__)
 
 TIMEOUTS = (10.0, 5.0)  # Seconds to open a stream, and to wait for a packet.
-RETRY_SECONDS = (0.5, 8.0)  # The first and the longest wait.
-LOGIN_RETRY_SECONDS = 600.0  # Cameras lock an account after a few wrong passwords.
+RETRY_SECONDS = (0.5, 4.0)  # The first and the longest wait.
+PROBE_SECONDS = 2.0
+HUNG_SECONDS = 90.0  # Looking up a name has no time-out of its own, and may take a minute.
 MAX_DELAY = 1.0  # A frame older than this is not analysed.
 CATCH_UP_SECONDS = 1.0  # If decoding has not caught up by then, packets are dropped up to a key frame.
 MAX_SECONDS_BEHIND = 10.0  # If that does not help either, a new connection clears the backlog.
 MAX_SECONDS_WITHOUT_PICTURE = 60.0
 CLOCK_DRIFT = 0.002  # How much slower than ours a camera's clock may run.
-
-State = Literal["connecting", "online", "offline", "login_refused"]
-
-
-@dataclass(frozen=True)
-class Health:
-    state: State
-    detail: str = ""
 
 
 class StreamClock:
@@ -64,28 +63,38 @@ class StreamClock:
 
 class LiveCameras:
     def __init__(
-        self, cameras: Mapping[str, Camera], hz: float, decoders: Decoders, needs: Needs = all_frames
+        self,
+        cameras: Mapping[str, Camera],
+        hz: float,
+        decoders: Decoders,
+        clock: Clock,
+        needs: Needs = all_frames,
     ) -> None:
-        addresses = {
-            name: (camera.sign(camera.source), camera)
-            for name, camera in cameras.items()
-            if isinstance(camera.source, Address)
-        }
-        self.health = {name: Health("connecting") for name in addresses}
-        self._hz, self._decoders, self._needs = hz, decoders, needs
-        self._batcher = Batcher(hz, needs)
-        self._stopping = threading.Event()
-        self._threads = [
-            threading.Thread(target=self._keep_reading, args=(name, *where), name=name, daemon=True)
-            for name, where in addresses.items()
-        ]
+        self._batcher, self._stopping = Batcher(hz, needs, clock), threading.Event()
+        self.links = {name: Link() for name in cameras}
+        accounts: dict[object, Account] = defaultdict(Account)
+        self._threads = []
+        for name, camera in cameras.items():
+            assert isinstance(camera.source, Address)
+            address = camera.sign(camera.source)
+            account = accounts[replace(address, path="") if address.user else name]
+            feed = Feed(name, hz, camera.torso_length[0], lambda _: time.monotonic(), clock.at, needs)
+            reader = _Reader(
+                address, camera, account, feed, decoders, self._batcher, self.links[name], self._stopping
+            )
+            self._threads.append(threading.Thread(target=reader.keep_reading, name=name, daemon=True))
         for thread in self._threads:
             thread.start()
 
     def take(self, timeout: float) -> list[Frame]:
         """Return the newest frame of each camera that has one, waiting this long for the first."""
-        online = [name for name, health in self.health.items() if health.state == "online"]
-        return self._batcher.take(timeout, online)
+        return self._batcher.take(
+            timeout, [name for name, link in self.links.items() if link.health.has_frames]
+        )
+
+    def hung(self) -> list[str]:
+        """Return the cameras whose threads are stuck in a library, past all of its time-outs."""
+        return [name for name, link in self.links.items() if time.monotonic() - link.alive > HUNG_SECONDS]
 
     def close(self) -> None:
         # Only its own thread may close a stream. One that hangs is left for the process's exit.
@@ -94,77 +103,136 @@ class LiveCameras:
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
 
-    def _keep_reading(self, name: str, address: Address, camera: Camera) -> None:
-        wait = RETRY_SECONDS[0]
-        while True:
-            try:
-                health = Health("offline", self._read(name, address, camera))
-            except av.FFmpegError as error:
-                health = _diagnose(error, address)
-            except DecoderError as error:
-                health = Health("offline", str(error))
-            except Exception as error:  # A camera must come back whatever went wrong.
-                log.exception("camera %s: reading failed.", name)
-                health = Health("offline", f"{type(error).__name__} while reading. Trying again.")
-            if self._stopping.is_set():
-                return
-            wait = (
-                RETRY_SECONDS[0] if self.health[name].state == "online" else min(2 * wait, RETRY_SECONDS[1])
-            )
-            self.health[name] = health
-            if self._stopping.wait(LOGIN_RETRY_SECONDS if health.state == "login_refused" else wait):
-                return
 
-    def _read(self, name: str, address: Address, camera: Camera) -> str:
+@dataclass
+class _Reader:
+    address: Address
+    camera: Camera
+    account: Account
+    feed: Feed
+    decoders: Decoders
+    batcher: Batcher
+    link: Link
+    stopping: threading.Event
+
+    def keep_reading(self) -> None:
+        link, wait = self.link, RETRY_SECONDS[0]
+        while not self.stopping.is_set():
+            if not self.account.may_try(self.feed.camera):
+                link.health = self._refused() if self.account.is_refused(self.feed.camera) else link.health
+                pause(self.stopping, RETRY_SECONDS[0])
+                continue
+            link.alive = time.monotonic()
+            health = self._attempt()
+            self.account.streaming.discard(self.feed.camera)
+            wait = RETRY_SECONDS[0] if link.health.has_frames else min(2 * wait, RETRY_SECONDS[1])
+            link.health, link.alive = health, math.inf
+            pause(self.stopping, logins.RETRY_SECONDS if health.state == "login_refused" else wait)
+
+    def _attempt(self) -> Health:
         """Read one connection to its end, and return why it ended."""
-        clock = StreamClock()
+        try:
+            with self._open() as container:
+                self.account.streaming.add(self.feed.camera)
+                return self._read(container)
+        except av.FFmpegError as error:
+            return self._diagnose(error)
+        except DecoderError as error:
+            return Health("stalled", str(error))
+        except Exception as error:  # A camera must come back whatever went wrong.
+            log.exception("camera %s: reading failed.", self.feed.camera)
+            return Health("stalled", f"{type(error).__name__} while reading. Trying again.")
+
+    def _open(self) -> InputContainer:
+        was_accepted = None
+        try:
+            container = av.open(
+                self.address.url_with_login(), options=_options(self.camera), timeout=TIMEOUTS
+            )
+            was_accepted = True
+        except av.HTTPUnauthorizedError:
+            was_accepted = False
+            raise
+        finally:
+            self.account.tried(self.feed.camera, was_accepted)
+        return container
+
+    def _read(self, container: InputContainer) -> Health:
+        address, link, clock = self.address, self.link, StreamClock()
+        if not container.streams.video or container.streams.video[0].codec_context is None:
+            return Health("stalled", f"{address} sends no video. Check the stream's path; trying again.")
 
         def captured(stamp: float | None) -> float:
             return time.monotonic() if stamp is None else min(time.monotonic(), clock.captured(stamp))
 
-        feed = Feed(name, self._hz, camera.torso_length[0], captured, _wall_time, self._needs)
-        with (
-            av.open(address.url_with_login(), options=_options(camera), timeout=TIMEOUTS) as container,
-            ExitStack() as stack,
-        ):
-            if not container.streams.video or container.streams.video[0].codec_context is None:
-                return f"{address} sends no video. Check the stream's path; trying again."
-            stream = container.streams.video[0]
-            decoder = stack.enter_context(closing(self._decoders.open(stream, feed)))
+        stream, feed = container.streams.video[0], replace(self.feed, seconds_of=captured)
+        with ExitStack() as stack:
+            decoder = stack.enter_context(closing(self.decoders.open(stream, feed)))
             behind_since: float | None = None
-            needs_key_frame, pictured, pictures = False, time.monotonic(), 0
+            needs_key_frame, pictured, pictures, is_first = False, time.monotonic(), 0, True
             for packet in container.demux(stream):
-                now = time.monotonic()
-                if self._stopping.is_set():
+                now = link.alive = time.monotonic()
+                if self.stopping.is_set():
                     break
+                if is_first and packet.size:
+                    link.health, is_first = Health("waiting_for_key_frame"), False
                 if now - pictured > MAX_SECONDS_WITHOUT_PICTURE:
-                    return f"{address} sends no picture that decodes. Is it encrypted? Trying again."
+                    return Health(
+                        "waiting_for_key_frame",
+                        f"{address} sends no picture that decodes. Is it encrypted? Trying again.",
+                    )
                 if (stamp := stamp_of(stream, packet)) is not None:
                     behind_since = (behind_since or now) if clock.observe(stamp, now) > MAX_DELAY else None
                 behind = now - (behind_since or now)
                 if behind > MAX_SECONDS_BEHIND:
-                    return f"{address} keeps falling behind. Check its network; connecting again."
+                    return Health("overloaded", f"{address} keeps falling behind. Check its network.")
                 if behind > CATCH_UP_SECONDS or (needs_key_frame and not packet.is_keyframe):
-                    needs_key_frame = True
+                    needs_key_frame, link.lagged = True, now
                     continue
                 if needs_key_frame:
                     stack.close()
-                    decoder = stack.enter_context(closing(self._decoders.open(stream, feed)))
+                    decoder = stack.enter_context(closing(self.decoders.open(stream, feed)))
                     needs_key_frame, pictures = False, 0
                 for frame in decoder.decode(packet, None if stamp is None else clock.captured(stamp)):
-                    if behind_since is None:
-                        self._offer(frame)
+                    link.health = Health("healthy")
+                    link.skipped += behind_since is not None or self.batcher.offer(frame)
                 if decoder.pictures > pictures:
                     pictured, pictures = now, decoder.pictures
-        return f"{address} closed the stream. Trying again."
+        if time.monotonic() - link.alive > TIMEOUTS[1] / 2:
+            return self._silent()
+        return Health("unreachable", f"{address} closed the stream. Trying again.")
 
-    def _offer(self, frame: Frame) -> None:
-        self.health[frame.camera] = Health("online")
-        self._batcher.offer(frame)
+    def _refused(self) -> Health:
+        return Health("login_refused", f"{self.address} refused the login. Check the user and password.")
 
+    def _silent(self) -> Health:
+        """FFmpeg times out alike on a camera that is gone and on one that says nothing."""
+        address = self.address
+        try:
+            socket.create_connection((address.host, address.port), PROBE_SECONDS).close()
+        except OSError:
+            return Health(
+                "unreachable", f"{address} does not answer. Check its address and cable; trying again."
+            )
+        return Health(
+            "stalled",
+            f"{address} takes the connection but sends no video. Has it too many viewers? Trying again.",
+        )
 
-def _wall_time(monotonic: float) -> float:
-    return monotonic + time.time() - time.monotonic()
+    def _diagnose(self, error: av.FFmpegError) -> Health:
+        """FFmpeg's own message quotes the URL with its password, so only its short cause is used."""
+        address = self.address
+        if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
+            return self._refused()
+        if isinstance(error, av.ExitError) or error.errno == errno.ETIMEDOUT:
+            return self._silent()
+        if isinstance(error, av.HTTPNotFoundError | av.HTTPBadRequestError):
+            cause = f"{address} has no stream at that path. Check the URL"
+        elif address.scheme == "rtsps" and error.errno == errno.EIO:
+            cause = f"TLS to {address} failed. If its certificate is its own, set ca_file"
+        else:
+            cause = f"no video from {address} ({error.strerror}). Check its address and cable"
+        return Health("unreachable", f"{cause}; trying again.")
 
 
 def _options(camera: Camera) -> dict[str, str]:
@@ -176,17 +244,3 @@ def _options(camera: Camera) -> dict[str, str]:
         "fpsprobesize": "0",
         "tls_verify": str(int(camera.verify_tls)),  # Its default depends on FFmpeg's version.
     } | ({"ca_file": str(camera.ca_file)} if camera.ca_file else {})
-
-
-def _diagnose(error: av.FFmpegError, address: Address) -> Health:
-    """FFmpeg's own message quotes the URL with its password, so only its short cause is used."""
-    if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
-        return Health("login_refused", f"{address} refused the login. Check the user and password.")
-    if isinstance(error, av.HTTPNotFoundError | av.HTTPBadRequestError):
-        return Health("offline", f"{address} has no stream at that path. Check the URL; trying again.")
-    if address.scheme == "rtsps" and error.errno == errno.EIO:
-        return Health(
-            "offline", f"TLS to {address} failed. If its certificate is its own, set ca_file; trying again."
-        )
-    cause = "timed out" if isinstance(error, av.ExitError) else error.strerror
-    return Health("offline", f"no video from {address} ({cause}). Check its address and cable; trying again.")

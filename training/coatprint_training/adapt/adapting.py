@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
-
 from coatprint import state
 from coatprint.config import Settings
 from coatprint.errors import CoatprintError
@@ -107,12 +105,8 @@ def _require_ours(bundle: Bundle, role: Role, settings: Settings) -> None:
 @contextmanager
 def _workshop(folder: Path, purpose: list[object]) -> Iterator[Path]:
     """Yield the folder to work in. A run that was stopped leaves it, for the next with the same `purpose`."""
-    (folder / FOLDER).mkdir(exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / FOLDER / "lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise CoatprintError(f"Another adaptation of {folder} is running. Wait for it.") from None
-    with lock:
+    taken = CoatprintError(f"Another adaptation of {folder} is running. Wait for it.")
+    with state.lock(folder / FOLDER, taken):
         work, wanted = folder / FOLDER / "work", json.dumps(purpose).encode()
         note = work / "purpose.json"
         if (

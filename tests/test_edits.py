@@ -1,0 +1,159 @@
+"""A person's edits: they outrank the model, can be undone, and leave a subscriber with the box's herd."""
+
+import csv
+import io
+import random
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from barnyard import coatprint, error_line
+from coatprint import state
+from coatprint.errors import CoatprintError
+from coatprint.herd.audit import Findings
+from coatprint.herd.edits import Merging, Naming, Retagging, Retiring, Splitting, Undoing
+from pasture import AXES, Farm, like
+from servers import StreamingCamera, wait_for
+
+
+@pytest.fixture
+def farm(database):
+    return Farm(database)
+
+
+def read(farm, vector, tag):
+    farm.play([passage := farm.visit(vector)], [(passage, tag)])
+    return passage
+
+
+def test_a_retired_cow_is_not_matched_until_that_is_undone(farm):
+    cow = farm.see(AXES[0]).cow
+    farm.edit(Naming(cow=cow, name=" Daisy  Mae "))
+    assert farm.see(AXES[0]).name == "Daisy Mae"
+    farm.edit(Retiring(cow="daisy mae"))
+    assert (farm.cows[cow].retired, farm.store.last_stays()) == (True, {})
+    assert farm.herd.name([farm.visit(AXES[0])])[0].cow is None
+    farm.edit(Undoing())
+    assert (len(farm.gallery(cow)), farm.see(AXES[0]).cow) == (2, cow)
+
+
+def test_no_read_moves_a_tag_that_a_person_gave(farm):
+    cow, other = (farm.see(AXES[each]).cow for each in (0, 1))
+    farm.edit(Retagging(cow=cow, tag="999 001"))
+    for _ in range(4):
+        read(farm, AXES[1], "999001")
+        read(farm, AXES[0], "7")
+    assert (farm.tags[cow], farm.tags[other]) == ("999001", None)
+
+
+def test_the_model_does_not_merge_what_a_person_split(farm):
+    passages = [farm.visit(like(AXES[0], 0.97, 50 + each)) for each in range(6)]
+    farm.play(passages)
+    cow = farm.name_of(passages[0])
+    farm.edit(Splitting(cow=cow, tracks=[each.stay.track for each in passages[3:]]))
+    made = farm.name_of(passages[3])
+    farm.play([farm.visit(AXES[0]) for _ in range(5)])
+    farm.hear(farm.herd.act_on(Findings([], [(cow, made)])))
+    assert [farm.name_of(each) for each in passages] == [cow] * 3 + [made] * 3 != [cow] * 6
+    farm.edit(Undoing())
+    assert {farm.name_of(each) for each in passages} == {cow} == set(farm.store.cows())
+
+
+def edit_at_random(farm, rng):
+    cow, other = rng.choices(farm.store.cows(), k=2)
+    tracks = [stay.track for stay in farm.store.stays(cow)] or ["none"]
+    options = [
+        Naming(cow=cow, name=rng.choice(["Daisy", "=1+1", None])),
+        Retagging(cow=cow, tag=rng.choice(["1", "2", "3", None])),
+        *[Merging(cow=cow, other=other), Splitting(cow=cow, tracks=rng.choices(tracks, k=2))] * 3,
+        Retiring(cow=cow),
+    ]
+    with suppress(CoatprintError):
+        farm.edit(rng.choice(options))
+        return True
+    return False
+
+
+def view(rng, cow):
+    return like(AXES[cow], rng.choice([0.97, 0.9, 0.6, 0.45]), rng.randrange(100, 110))
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 9999))
+def test_a_subscriber_holds_the_boxs_herd_after_any_run_of_edits_sightings_and_undos(tmp_path_factory, seed):
+    rng = random.Random(seed)
+    with state.writing(tmp_path_factory.mktemp("herd")) as database:
+        (farm := Farm(database)).see(AXES[0])
+        for _ in range(50):
+            cow, action = rng.randrange(4), rng.random()
+            if action < 0.45:
+                read(farm, view(rng, cow), str(rng.choice([cow + 1] * 5 + [1])))
+            elif action < 0.8:
+                edit_at_random(farm, rng)
+            else:
+                with suppress(CoatprintError):
+                    farm.edit(Undoing())
+            farm.assert_subscriber_agrees()
+            for owner, look, *_ in farm.store.gallery():
+                assert farm.store.with_look(look).cow == owner
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 9999))
+def test_undoing_every_edit_gives_the_herd_back(tmp_path_factory, seed):
+    def snapshot():
+        looks = {cow: farm.gallery(cow) for cow in farm.store.cows()}
+        return dict(farm.cows), {each: farm.id_now(cow) for each, cow in farm.heard.items()}, looks
+
+    rng = random.Random(seed)
+    with state.writing(tmp_path_factory.mktemp("herd")) as database:
+        farm = Farm(database)
+        for cow in list(range(4)) * 4:
+            read(farm, like(AXES[cow], 0.95, rng.randrange(100, 200)), str(cow + 1))
+        before = snapshot()
+        for _ in range(sum(edit_at_random(farm, rng) for _ in range(12))):
+            farm.edit(Undoing())
+        assert snapshot() == before
+        with pytest.raises(CoatprintError, match="no edit"):
+            farm.edit(Undoing())
+
+
+def test_edits_reach_subscribers_from_a_running_box_and_from_a_stopped_one(
+    mediamtx, mosquitto, subscriber, loops, running, background
+):
+    running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
+    run = ("run", "--broker", mosquitto.url, f"--camera=lane={mediamtx.url('lane')}")
+    box = background(*run)
+    cow, other = (
+        each["cow"]
+        for each in wait_for(lambda: subscriber.on("herd/cow")[1:] and subscriber.on("herd/cow"), "cows")[:2]
+    )
+    coatprint("herd", "name", cow.upper(), "=1+1")
+    wait_for(lambda: "=1+1" in {each["name"] for each in subscriber.on("camera/lane/identity")}, "her name")
+    assert "Both are" in error_line("herd", "merge", cow, "=1+1")
+    assert "spreadsheet" in error_line("herd", "tag", cow, "9.99E+14")
+    coatprint("herd", "merge", other, "=1+1")
+    wait_for(lambda: subscriber.on(f"cow/{other}/last_seen")[-1] is None, "her alias to be cleared")
+    box.terminate()
+    assert box.wait(20) == 0
+
+    assert "Undone" in coatprint("herd", "undo").stdout
+    coatprint("herd", "retire", "=1+1")
+    assert [line.split()[2:4] for line in coatprint("herd", "list").stdout.splitlines()][1] == [
+        "=1+1",
+        "retired",
+    ]
+    hers = next(each for each in subscriber.on("camera/lane/sighting") if each["cow"] == cow)
+    assert hers["track"] in coatprint("herd", "show", cow).stdout
+    assert "'=1+1" in {
+        row["name"] for row in csv.DictReader(io.StringIO(coatprint("events", "--format=csv").stdout))
+    }
+    background(*run)
+    wait_for(lambda: subscriber.on(f"cow/{cow}/last_seen")[-1] is None, "the retired cow to be cleared")
+    wait_for(lambda: subscriber.on("herd/cow")[-1]["retired"], "her state")
+    assert [(each["into"], each["by"]) for each in subscriber.on("herd/merge")] == [
+        (cow, "person"),
+        (None, "person"),
+    ]
