@@ -2,30 +2,45 @@ PYTHON ?= python3
 BIN := .venv/bin
 JETSON := $(wildcard /etc/nv_tegra_release)
 
-.PHONY: demo test test-runtime test-jetpack6 test-training test-trainers test-adapting test-gpu lint servers gstreamer gpu
+.PHONY: demo test test-live test-runtime test-jetpack6 test-training test-trainers test-adapting test-gpu soak lint servers gstreamer gpu
 
 demo: .venv-demo/installed  ## Install the runtime alone and run the demo.
 	.venv-demo/bin/coatprint demo
 
 test:  ## Install everything and run all checks that need no GPU.
-	$(MAKE) --jobs=2 --output-sync=target test-runtime test-jetpack6 test-training
+	$(MAKE) --jobs=3 --output-sync=target test-live test-runtime test-jetpack6 test-training
+
+# These wait for cameras in real time, so they run beside the others and ahead of them.
+LIVE := tests/test_faults.py tests/test_rtsp.py
+ADAPTING := tests/training/test_adapt.py tests/training/test_detectors.py
+INSTALLING := tests/test_install.py tests/test_service.py
+PYTEST := -m pytest -p no:cacheprovider
+but = $(addprefix --ignore=,$1)
+
+test-live: lint servers .venv-jetpack6/installed
+	$(BIN)/python $(PYTEST) $(LIVE)
+	.venv-jetpack6/bin/python $(PYTEST) $(LIVE)
 
 test-runtime: lint servers
-	$(BIN)/pytest --ignore=tests/training
-
-test-training: test-trainers test-adapting  # In halves, so that both cores stay busy to the end.
-
-ADAPTING := tests/training/test_adapt.py tests/training/test_detectors.py
-
-test-trainers: lint
-	$(BIN)/pytest -p no:cacheprovider tests/training $(addprefix --ignore=,$(ADAPTING))
-
-test-adapting: lint
-	$(BIN)/pytest -p no:cacheprovider $(ADAPTING)
+	nice $(BIN)/python $(PYTEST) $(call but,tests/training $(LIVE))
 
 # The runtime's tests again, on JetPack 6's Python and numpy.
 test-jetpack6: .venv-jetpack6/installed servers
-	.venv-jetpack6/bin/python -m pytest -p no:cacheprovider --ignore=tests/training --ignore=tests/test_install.py
+	nice .venv-jetpack6/bin/python $(PYTEST) $(call but,tests/training $(LIVE) $(INSTALLING))
+
+test-training: test-trainers test-adapting  # In halves, so that both cores stay busy to the end.
+
+test-trainers: lint
+	nice $(BIN)/python $(PYTEST) tests/training $(call but,$(ADAPTING))
+
+test-adapting: lint
+	nice $(BIN)/python $(PYTEST) $(ADAPTING)
+
+soak: .venv/installed servers  ## The fault tests at full length, and a box's long run. About two hours.
+	$(BIN)/pytest --soak --capture=no tests/test_faults.py
+	$(BIN)/python tests/benchmarks/backlog.py
+	$(BIN)/python tests/benchmarks/year.py
+	$(BIN)/python tests/benchmarks/soak.py
 
 test-gpu: gpu .venv-gpu/installed .peer/resnet18.onnx  ## Test and time every back end of this NVIDIA machine.
 	.venv-gpu/bin/python -m pytest tests/gpu
