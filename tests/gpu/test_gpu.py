@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import av
 import cv2
@@ -12,6 +13,7 @@ from nvidia_box import DECODER, DEVICES
 from barnyard import DAY_1, assert_is_the_ramp, coatprint, ramp, read_events
 from coatprint.inference import parity
 from coatprint.inference.bundle import STARTER, Bundle
+from coatprint.inference.cuda import Buffer, Gpu, Stream
 from coatprint.inference.devices import Devices
 from coatprint.inference.manifest import ROLES
 from coatprint.video.decoders import Decoders
@@ -103,3 +105,28 @@ def test_a_cut_off_engine_is_rebuilt(engines, caplog):
         path.write_bytes(path.read_bytes()[:-100])
     Devices("tensorrt", engines).load(bundle, bundle.manifest.embedder)
     assert "the cached one is damaged" in caplog.text
+
+
+def test_a_recorded_graph_moves_what_the_buffers_hold_at_each_launch(caplog):
+    gpu = Gpu()
+    gpu.enter()
+    with ExitStack() as owner:
+        stream, (given, taken) = Stream(owner), (Buffer(owner, (4, 1000), np.float32) for _ in range(2))
+        taken.device = given.device
+
+        def there_and_back():
+            stream.upload(given)
+            stream.download(taken)
+
+        launch = stream.record(owner, there_and_back)
+        assert "without a CUDA graph" not in caplog.text
+
+        def elsewhere():
+            gpu.enter()
+            launch()
+            stream.wait()
+
+        for seed in range(3):
+            given.array[...] = np.random.default_rng(seed).random(given.array.shape)
+            ThreadPoolExecutor().submit(elsewhere).result()
+            assert np.array_equal(taken.array, given.array)

@@ -52,6 +52,9 @@ RECIPES = {
         weight_decay=0.05,
     ),
 }
+# A GPU learns far faster than the simulator draws, so it takes larger batches and repeats more.
+ON_A_GPU = {"detector": {"steps": 36_000, "batch": 48}, "embedder": {"steps": 36_000, "batch": 576}}
+USES = {"cpu": 3, "cuda": 7}
 # Scenes or cows to validate on. A short run gets fewer, so that validating stays a small part of it.
 VALIDATION_SIZES = (60, 1500)
 
@@ -66,7 +69,7 @@ def train_starter(
         theirs = settings_in(start or out, recipe.role)
         if (theirs.recipe, theirs.backbone, theirs.data) != (recipe.recipe, recipe.backbone, recipe.data):
             raise CoatprintError(f"{start} holds no starter {name}. Name one that does, or give --only.")
-    for recipe, run in zip(recipes, runs, strict=True):
+    for name, recipe, run in zip(names, recipes, runs, strict=True):
         chosen = {
             "minutes": minutes and minutes / len(recipes),
             "seed": seed,
@@ -74,6 +77,8 @@ def train_starter(
             "start": start and start.resolve().name,
             "bfloat16": recipe is not RECIPES["detector"] and cpu_has_bfloat16(),
         }
+        if distributed.device().type == "cuda":
+            chosen |= ON_A_GPU.get(name, {})
         if run.begin(settings := recipe.model_copy(update=chosen)):
             _train(run, settings, start)
     return runs
@@ -81,7 +86,9 @@ def train_starter(
 
 def _train(run: Run, settings: Settings, start: Path | None) -> None:
     is_detector = settings.role == "detector"
-    generate = functools.partial((scenes if is_detector else crops).batches, size=settings.batch)
+    generate = functools.partial(
+        (scenes if is_detector else crops).batches, size=settings.batch, uses=USES[distributed.device().type]
+    )
     typical, _ = next(generate(np.random.default_rng(settings.seed), itertools.count()))
     torch.manual_seed(settings.seed)
     model = first_model(settings, start, torch.from_numpy(typical))

@@ -60,3 +60,9 @@ def photograph(rng: Rng, light: Floats, sensor: Sensor) -> Image:
         _, jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, sensor.jpeg_quality])
         image = np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR))
     return image
+
+
+def retoned(rng: Rng, image: Image) -> Image:
+    """Return the picture as a camera with another tone curve would have taken it."""
+    curve = np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.2)) * 255 * np.exp(rng.normal(0, 0.15))
+    return np.clip(curve, 0, 255).round().astype(np.uint8)[image]

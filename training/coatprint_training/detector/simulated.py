@@ -8,6 +8,7 @@ import numpy as np
 
 from coatprint.arrays import Floats, Image, Rng
 from coatprint.frame import as_grey
+from coatprint.simulation.camera import retoned
 from coatprint.simulation.cow import random_cow
 from coatprint.simulation.stills import random_scene
 from coatprint.tracking.geometry import Torso
@@ -17,7 +18,6 @@ from coatprint_training.detector.loss import TORSO_PIXELS, targets
 
 SIDE = 160
 OVERSAMPLING = 1.25  # Real frames are scaled down too, which smooths their edges.
-USES = 3  # Drawing a scene costs as much as learning from it, so each is shown in several guises.
 
 
 def scenes(rng: Rng, scale: float = 1, colour: bool = False) -> Iterator[tuple[Image, list[Torso]]]:
@@ -29,11 +29,12 @@ def scenes(rng: Rng, scale: float = 1, colour: bool = False) -> Iterator[tuple[I
         yield cv2.resize(image if colour else as_grey(image), size, interpolation=cv2.INTER_AREA), torsos
 
 
-def batches(rng: Rng, _steps: Iterator[int], size: int) -> Iterator[tuple[Floats, Floats]]:
+def batches(rng: Rng, _steps: Iterator[int], size: int, uses: int = 3) -> Iterator[tuple[Floats, Floats]]:
+    """Each scene is shown about `uses` times, in several guises."""
     fresh = scenes(rng)
     recent = deque((next(fresh) for _ in range(size)), maxlen=3000)
     while True:
-        recent.extend(next(fresh) for _ in range(-(-size // USES)))
+        recent.extend(next(fresh) for _ in range(-(-size // uses)))
         chosen = [disguised(rng, *recent[index]) for index in rng.choice(len(recent), size, replace=False)]
         images = np.stack([image for image, _ in chosen])[..., None]
         yield (
@@ -52,5 +53,4 @@ def disguised(rng: Rng, image: Image, torsos: list[Torso]) -> tuple[Image, list[
         image, torsos = image[::-1], [t._replace(y=1 - t.y, heading=-t.heading) for t in torsos]
     if rng.random() < 0.5:
         image, torsos = image.T, [t._replace(x=t.y, y=t.x, heading=90 - t.heading) for t in torsos]
-    curve = np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.2)) * 255 * np.exp(rng.normal(0, 0.15))
-    return np.clip(curve, 0, 255).round().astype(np.uint8)[image], torsos
+    return retoned(rng, image), torsos

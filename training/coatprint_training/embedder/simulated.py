@@ -1,12 +1,14 @@
-"""Batches of simulated crops for the embedder. No cow is ever drawn for two batches."""
+"""Batches of simulated crops for the embedder."""
 
 from collections import deque
 from collections.abc import Iterator
 
+import cv2
 import numpy as np
 
 from coatprint.arrays import Floats, Image, Rng
 from coatprint.frame import as_grey
+from coatprint.simulation.camera import retoned
 from coatprint.simulation.cow import Cow
 from coatprint.simulation.portraits import Photographer, is_plain, random_herd
 from coatprint_training.data.textures import open_textures
@@ -15,6 +17,7 @@ from coatprint_training.embedder.model import CROP_SIZE
 VIEWS = 3
 POOL = 24  # Batches' worth of cows that each batch is chosen from.
 ALIKE = 8  # Cows of one batch that are each other's nearest in the pool.
+KEPT = 100  # Batches that may be shown again.
 
 
 def grey(crops: Image) -> Image:
@@ -37,15 +40,25 @@ def _hard_herds(rng: Rng, size: int) -> Iterator[list[Cow]]:
             del pool[index]
 
 
-def batches(rng: Rng, _steps: Iterator[int], size: int) -> Iterator[tuple[Floats, Floats]]:
+def batches(rng: Rng, _steps: Iterator[int], size: int, uses: int = 3) -> Iterator[tuple[Floats, Floats]]:
+    """Each batch that is drawn is shown about `uses` times, in several guises."""
     photographer = Photographer(rng, CROP_SIZE[0], open_textures())
-    mirrored: deque[tuple[Image, Floats]] = deque()
+    recent: deque[tuple[Image, Floats]] = deque(maxlen=KEPT)
     for cows in _hard_herds(rng, size // VIEWS):
         # Plain coats share one label. Their vectors then lie together, which is how the herd knows them.
         labels = np.repeat([-1 if is_plain(cow) else index for index, cow in enumerate(cows)], VIEWS)
-        crops = grey(photographer.crops(cows, VIEWS))
-        yield crops, labels
-        # A mirrored coat is another cow, so the mirror image of a whole batch is a new batch.
-        mirrored.append((crops[:, ::-1].copy(), labels))
-        if len(mirrored) > 20:
-            yield mirrored.popleft()
+        recent.append((grey(photographer.crops(cows, VIEWS)), labels))
+        yield recent[-1]
+        for index in rng.integers(len(recent), size=min(uses, len(recent)) - 1):
+            crops, labels = recent[index]
+            # A mirrored coat is another cow, so a batch is mirrored as a whole.
+            crops = crops[:, ::-1] if rng.random() < 0.5 else crops
+            yield np.array([_recut(rng, retoned(rng, crop)) for crop in crops])[..., None], labels
+
+
+def _recut(rng: Rng, crop: Image) -> Image:
+    """Move the box a little, as the next frame's would be."""
+    centre = np.subtract(CROP_SIZE, 1) / 2
+    warp = cv2.getRotationMatrix2D(centre.tolist(), rng.normal(0, 1.5), np.exp(rng.normal(0, 0.03)))
+    warp[:, 2] += rng.normal(0, (1.5, 0.8))
+    return cv2.warpAffine(crop, warp, CROP_SIZE, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
