@@ -38,6 +38,7 @@ SHAPE = (48, 96)
 class Animal:
     def __init__(self, cow, rng):
         self.cow, self.back_on, self.dirt = cow, 0, smooth(rng, SHAPE, 14)
+        self.is_plain = is_plain(cow)
 
     def age(self, rng):
         """Her dirt comes and goes over about ten days, on top of each picture's own."""
@@ -95,6 +96,23 @@ def milking(rng, present, day, cameras):
     return sorted(passes, key=lambda each: each[:2])
 
 
+def days(rng, cows, count, cameras):
+    """Yield each day's passes, and a crop of each."""
+    animals, photographer = [Animal(cow, rng) for cow in random_herd(rng, cows)], Photographer(rng, SHAPE[1])
+    for day in range(count):
+        for index, animal in enumerate(animals):
+            animal.age(rng)
+            if rng.random() < IS_REPLACED:
+                animals[index] = Animal(random_cow(rng), rng)
+            elif animal.back_on <= day and rng.random() < GOES_DRY:
+                animal.back_on = day + DRY_DAYS
+        passes, crops = milking(rng, [each for each in animals if each.back_on <= day], day, cameras), []
+        for first in range(0, len(passes), 64):
+            group = [animal for *_, animal in passes[first : first + 64]]
+            crops += map(Animal.soiled, group, photographer.crops([each.cow for each in group], 1))
+        yield passes, crops
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cows", type=int, default=1000)
@@ -104,41 +122,17 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     cv2.setNumThreads(1)
-    rng, numbers, subscriber, seen = (
-        np.random.default_rng(options.seed),
-        itertools.count(),
-        Subscriber(),
-        set(),
-    )
-    animals = [Animal(cow, rng) for cow in random_herd(rng, options.cows)]
-    models, photographer = (
-        load_models(Settings(models=options.models), Install()),
-        Photographer(rng, SHAPE[1]),
-    )
+    rng, numbers = np.random.default_rng(options.seed), itertools.count()
+    models, subscriber, seen = load_models(Settings(models=options.models), Install()), Subscriber(), set()
 
     with tempfile.TemporaryDirectory() as folder, state.writing(Path(folder)) as database:
         herd = Herd(store := HerdStore(database), models.calibration, models.embedder.strangers, 2e9)
-        for day in range(options.days):
-            for index, animal in enumerate(animals):
-                animal.age(rng)
-                if rng.random() < IS_REPLACED:
-                    animals[index] = Animal(random_cow(rng), rng)
-                elif animal.back_on <= day and rng.random() < GOES_DRY:
-                    animal.back_on = day + DRY_DAYS
-            passes = milking(rng, [each for each in animals if each.back_on <= day], day, options.cameras)
-            groups = [[each[2] for each in passes[first : first + 64]] for first in range(0, len(passes), 64)]
-            crops = [
-                animal.soiled(crop)
-                for group in groups
-                for animal, crop in zip(
-                    group, photographer.crops([each.cow for each in group], 1), strict=True
-                )
-            ]
+        for day, (passes, crops) in enumerate(days(rng, options.cows, options.days, options.cameras)):
             for (time, camera, animal), crop, vector in zip(
                 passes, crops, models.embedder(crops), strict=True
             ):
                 name = str(next(numbers))
-                subscriber.truth[name] = animal, day, animal in seen and not is_plain(animal.cow)
+                subscriber.truth[name] = animal, day, animal in seen and not animal.is_plain
                 # A track's crops share their light and pose, so one view stands for all four.
                 stay = Stay(name, name, str(camera), time, time + 5, time, str(camera))
                 subscriber.hear(herd.catch_up(time))

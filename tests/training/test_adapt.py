@@ -308,9 +308,16 @@ def test_the_teacher_exports_as_a_detector(tmp_path, first_day):
 
 
 @pytest.mark.parametrize(
-    ("tracks", "named_right", "surprise", "is_installed"),
-    [(30, 0.5, 0.4, True), (30, 0.7, 0.55, True), (10, 0.7, 0.55, False), (400, 0.55, 0.49, False)],
+    ("tracks", "named_right", "surprise", "luck", "is_installed"),
+    [
+        (30, 0.5, 0.4, 0.5, True),
+        (30, 0.7, 0.55, 0.5, True),
+        (10, 0.7, 0.55, 0.5, False),
+        (10, 0.5, 0.55, 0.01, True),
+        (10, 0.4, 0.55, 0.01, False),
+        (400, 0.55, 0.49, 0.5, False),
+    ],
 )
-def test_a_model_must_clearly_beat_the_old_one(tracks, named_right, surprise, is_installed):
+def test_a_model_must_clearly_beat_the_old_one(tracks, named_right, surprise, luck, is_installed):
     before, after = {"named_right": 0.5, "surprise": 0.5}, {"named_right": named_right, "surprise": surprise}
-    assert embedder.is_better(before, after, tracks) == is_installed
+    assert embedder.is_better(before, after, tracks, luck) == is_installed

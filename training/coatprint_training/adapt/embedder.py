@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +28,7 @@ MIN_COWS, MIN_LOOKS, MIN_TRIALS = 8, 30, 5
 MIN_AGREEMENT = 0.8  # The share of looks that must be more like their own cow than like nine in ten others.
 MIN_GAIN = 0.02  # In surprise.
 MORE_NAMED, MORE_TRACKS = 0.1, 3  # Its bar has already been raised to keep wrong names down.
+MAX_LUCK = 0.1
 STEPS_A_LOOK = 12  # More would only learn a small sample by heart.
 LEARNING_RATE = 3e-4
 
@@ -49,18 +49,19 @@ def adapt_embedder(folder: Path, active: Bundle, calibration: Calibration, run: 
     finding = (
         f"On {scores['tracks']} held-out tracks it names {after['named_right']:.0%} and the old one "
         f"{before['named_right']:.0%}; its surprise is {after['surprise']:.2f} "
-        f"against {before['surprise']:.2f}."
+        f"against {before['surprise']:.2f}; the chance that luck explains its lead is {scores['luck']:.0%}."
     )
-    if not is_better(before, after, scores["tracks"]):
+    if not is_better(before, after, scores["tracks"], scores["luck"]):
         raise LeftAlone(f"The new one is no better. {finding}")
     return finding
 
 
-def is_better(before: Mapping[str, float], after: Mapping[str, float], tracks: int) -> bool:
+def is_better(before: Mapping[str, float], after: Mapping[str, float], tracks: int, luck: float) -> bool:
     """Surprise alone would fail a sharper model for one held-out track that really is a stranger."""
     more_named = after["named_right"] - before["named_right"]
     names_more = more_named >= MORE_NAMED and round(more_named * tracks) >= MORE_TRACKS
-    return names_more or after["surprise"] <= before["surprise"] - MIN_GAIN
+    is_clearer = luck <= MAX_LUCK and more_named >= 0
+    return names_more or is_clearer or after["surprise"] <= before["surprise"] - MIN_GAIN
 
 
 def _require_enough(sample: Sample, looks: Floats) -> None:
@@ -140,11 +141,12 @@ def _train(
         np.load(run.strangers).astype(np.float32),
     )
     after = judging.judge(sample, looks, embed, strangers, start, before)
-    scores = {name: asdict(each) for name, each in (("before", before), ("after", after))}
-    for each in scores.values():
-        del each["calibration"]
+    scores = {
+        name: {"surprise": each.surprise, "named_right": each.named_right, "named_wrong": each.named_wrong}
+        for name, each in (("before", before), ("after", after))
+    }
     metrics = run.record(progress) | {
-        "held_out": {"tracks": _trials(sample, looks), **scores},
+        "held_out": {"tracks": _trials(sample, looks), **scores, "luck": judging.luck(before, after)},
         "on_the_simulator": simulated,
         "thresholds": {"calibration": after.calibration.model_dump()},
     }

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import scipy.stats
 
 from coatprint.arrays import Floats, Image
 from coatprint.calibration.fitting import Trial, fit, rates
@@ -29,6 +30,7 @@ class Judgement:
     surprise: float  # The mean negative log of the probability given to the right answer.
     named_right: float
     named_wrong: float
+    leads: Floats  # For each held-out track; see `_lead`.
 
 
 def vectors_of(sample: Sample, looks: Floats, embed: Embed, mirrored: bool = False) -> Floats:
@@ -88,7 +90,24 @@ def judge(
         -np.log((_DOUBT + np.array(right)) / (1 + _DOUBT)), weights=[trial.weight for trial in tried]
     )
     shares = rates(tried, calibration if rival else start)
-    return Judgement(calibration, round(float(surprise), 4), shares["named_right"], shares["named_wrong"])
+    leads = np.array([_lead(trial.comparison, trial.row) for trial in tried if trial.row is not None])
+    return Judgement(
+        calibration, round(float(surprise), 4), shares["named_right"], shares["named_wrong"], leads
+    )
+
+
+def _lead(comparison: matching.Comparison, row: int) -> float:
+    """Return how far her cow is ahead of the next best, in standard deviations of the other cows."""
+    best = comparison.similarities.max(axis=1)
+    others = best[comparison.possible & (best > NO_LOOK) & (np.arange(len(best)) != row)]
+    return float((best[row] - others.max()) / (others.std() + 1e-3)) if len(others) > 2 else 0.0
+
+
+def luck(before: Judgement, after: Judgement) -> float:
+    """Return the chance that a model which is no better gains this much lead, track by track."""
+    if not (gains := after.leads - before.leads).any():
+        return 1.0
+    return round(float(scipy.stats.wilcoxon(gains, alternative="greater").pvalue), 4)
 
 
 def _trials(sample: Sample, looks: Floats, embed: Embed, strangers: Floats) -> list[Trial]:

@@ -82,7 +82,7 @@ def _load(backbone: str) -> Any:
             raise CoatprintError(
                 f"The teacher's head was trained on {BACKBONE}, and {backbone} is another model."
             )
-        model = transformers.Dinov2Model.from_pretrained(backbone, use_safetensors=True)
+        model = transformers.Dinov2Model.from_pretrained(backbone, dtype="float32", use_safetensors=True)
     except (OSError, ValueError):
         raise CoatprintError(
             f"Cannot load {backbone}. Check that huggingface.co can be reached, "
