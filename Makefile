@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 JETSON := $(wildcard /etc/nv_tegra_release)
 
-.PHONY: demo test test-live test-runtime test-jetpack6 test-training test-trainers test-adapting test-gpu soak lint servers gstreamer gpu
+.PHONY: demo test test-live test-runtime test-jetpack6 test-training test-trainers test-adapting test-home-assistant test-gpu bench-page soak lint servers gstreamer gpu
 
 demo: .venv-demo/installed  ## Install the runtime alone and run the demo.
 	.venv-demo/bin/coatprint demo
@@ -13,7 +13,7 @@ test:  ## Install everything and run all checks that need no GPU.
 # These wait for cameras in real time, so they run beside the others and ahead of them.
 LIVE := tests/test_faults.py tests/test_rtsp.py
 ADAPTING := tests/training/test_adapt.py tests/training/test_detectors.py
-INSTALLING := tests/test_install.py tests/test_service.py
+ONCE := tests/test_install.py tests/test_service.py tests/test_browser.py
 PYTEST := -m pytest -p no:cacheprovider
 but = $(addprefix --ignore=,$1)
 
@@ -26,7 +26,7 @@ test-runtime: lint servers
 
 # The runtime's tests again, on JetPack 6's Python and numpy.
 test-jetpack6: .venv-jetpack6/installed servers
-	nice .venv-jetpack6/bin/python $(PYTEST) $(call but,tests/training $(LIVE) $(INSTALLING))
+	nice .venv-jetpack6/bin/python $(PYTEST) $(call but,tests/training $(LIVE) $(ONCE))
 
 test-training: test-trainers test-adapting  # In halves, so that both cores stay busy to the end.
 
@@ -41,6 +41,12 @@ soak: .venv/installed servers  ## The fault tests at full length, and a box's lo
 	$(BIN)/python tests/benchmarks/backlog.py
 	$(BIN)/python tests/benchmarks/year.py
 	$(BIN)/python tests/benchmarks/soak.py
+
+test-home-assistant: .venv/installed  ## Hold the discovery messages against Home Assistant's own code.
+	sh tests/home_assistant/check.sh
+
+bench-page: .venv/installed  ## Time the API on 5,000 cows and a million sightings.
+	$(BIN)/python tests/benchmarks/large_page.py
 
 test-gpu: gpu .venv-gpu/installed .peer/resnet18.onnx  ## Test and time every back end of this NVIDIA machine.
 	.venv-gpu/bin/python -m pytest tests/gpu

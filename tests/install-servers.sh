@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes sure that the tests find Mosquitto and mediamtx: on PATH, or else in the folder given.
+# Makes sure that the tests find Mosquitto, mediamtx and Chromium: on PATH, or else in the folder given.
 set -eu
 mkdir -p "$1/bin"
 home=$(cd "$1" && pwd)
@@ -20,7 +20,7 @@ from_conda_forge() {
 from_apt() {
     has apt-get || return 1
     [ "$(id -u)" = 0 ] && sudo= || sudo="sudo -n"
-    $sudo apt-get update -qq && $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "$1"
+    $sudo apt-get update -qq && $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$1" >/dev/null
 }
 
 mosquitto_from_makers() {
@@ -38,6 +38,7 @@ mediamtx_from_makers() {
 
 has mosquitto || from_conda_forge mosquitto || from_apt mosquitto || mosquitto_from_makers || true
 has mediamtx || from_conda_forge mediamtx || mediamtx_from_makers || true
-for server in mosquitto mediamtx; do
+has chromium || from_apt chromium || true
+for server in mosquitto mediamtx chromium; do
     has $server || { echo "Could not install $server. Put it on PATH and try again." >&2; exit 1; }
 done

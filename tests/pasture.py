@@ -33,8 +33,9 @@ class Farm:
         self.restart()
 
     def edit(self, edit):
-        self.hear(Editor(self.store).apply(edit)[1])
-        self.restart()
+        editor = Editor(self.store, len(PLAIN), lambda crops: np.array([AXES[7] for _ in crops]), 0)
+        self.hear(editor.apply(edit)[1])
+        self.herd.refresh(editor.touched)
 
     def restart(self):
         self.store = HerdStore(self.database)
@@ -112,7 +113,8 @@ class Farm:
 
     def assert_subscriber_agrees(self):
         stored = self.database.execute(
-            "SELECT s.id, coalesce(merged_into, cow) FROM sightings s LEFT JOIN cows ON cows.id = cow"
+            "SELECT s.id, coalesce(merged_into, cow) FROM sightings s LEFT JOIN cows ON cows.id = cow "
+            "WHERE camera != ''"
         )
         for sighting, cow in stored:
             assert self.id_now(self.heard[sighting]) == cow

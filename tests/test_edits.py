@@ -13,8 +13,21 @@ from barnyard import coatprint, error_line
 from coatprint import state
 from coatprint.errors import CoatprintError
 from coatprint.herd.audit import Findings
-from coatprint.herd.edits import Merging, Naming, Retagging, Retiring, Splitting, Undoing
-from pasture import AXES, Farm, like
+from coatprint.herd.edits import (
+    Confirming,
+    EditRequest,
+    Enrolling,
+    Merging,
+    Naming,
+    Parting,
+    Retagging,
+    Retiring,
+    Splitting,
+    Undoing,
+)
+from coatprint.herd.review import find_doubts, questions
+from coatprint.pictures import as_jpeg
+from pasture import AXES, CROP, Farm, like
 from servers import StreamingCamera, wait_for
 
 
@@ -61,6 +74,34 @@ def test_the_model_does_not_merge_what_a_person_split(farm):
     assert {farm.name_of(each) for each in passages} == {cow} == set(farm.store.cows())
 
 
+def test_review_asks_about_the_likeliest_faults_and_never_twice(farm):
+    def ask():
+        return list(questions(farm.database, find_doubts(farm.database)))
+
+    def answer(edit):
+        farm.edit(EditRequest(edit=edit).edit)
+
+    cow, double = (farm.see(each).cow for each in (AXES[0], like(AXES[0], 0.2, 1)))
+    farm.play(together := [farm.visit(each, at=90_000) for each in (AXES[2], like(AXES[2], 0.3, 3))])
+    pairs = [{each["cow"] for each in question["sides"]} for question in ask()]
+    assert (pairs[0], len(pairs)) == ({cow, double}, 5)
+    assert {*map(farm.name_of, together)} not in pairs
+    answer(ask()[0]["same"])
+    answer(ask()[0]["different"])
+    assert (farm.id_now(double), len(ask())) == (cow, 1)
+
+    odd = farm.visit(like(AXES[2], 0.9, 9))
+    farm.play([odd])
+    record = farm.store.on_track(odd.stay.track)[0]
+    farm.herd.register.move([record], cow)
+    farm.herd.register.learn(cow, record.look)
+    farm.hear(farm.herd.register.report())
+    (question,) = (each for each in ask() if each["kind"] == "sighting")
+    assert question["different"] == {"action": "split", "cow": cow, "tracks": [odd.stay.track]}
+    answer(question["same"])
+    assert [each["kind"] for each in ask()] == ["ids"]
+
+
 def edit_at_random(farm, rng):
     cow, other = rng.choices(farm.store.cows(), k=2)
     tracks = [stay.track for stay in farm.store.stays(cow)] or ["none"]
@@ -69,6 +110,11 @@ def edit_at_random(farm, rng):
         Retagging(cow=cow, tag=rng.choice(["1", "2", "3", None])),
         *[Merging(cow=cow, other=other), Splitting(cow=cow, tracks=rng.choices(tracks, k=2))] * 3,
         Retiring(cow=cow),
+        Parting(cow=cow, other=other),
+        Confirming(cow=cow, tracks=tracks[:1]),
+        Enrolling(
+            crops=[as_jpeg(CROP)] * 2, name=rng.choice(["Daisy", "Bella"]), tag=rng.choice(["1", None])
+        ),
     ]
     with suppress(CoatprintError):
         farm.edit(rng.choice(options))
@@ -96,16 +142,19 @@ def test_a_subscriber_holds_the_boxs_herd_after_any_run_of_edits_sightings_and_u
                 with suppress(CoatprintError):
                     farm.edit(Undoing())
             farm.assert_subscriber_agrees()
-            for owner, look, *_ in farm.store.gallery():
-                assert farm.store.with_look(look).cow == owner
+            gallery = farm.herd.register.gallery
+            stored = {look: owner for owner, look, *_ in farm.store.gallery()}
+            assert stored == {look: cow for cow in gallery.cows for look in gallery.looks(cow)}
+            assert stored == {look: farm.store.with_look(look).cow for look in stored}
 
 
 @settings(max_examples=40)
 @given(st.integers(0, 9999))
 def test_undoing_every_edit_gives_the_herd_back(tmp_path_factory, seed):
     def snapshot():
-        looks = {cow: farm.gallery(cow) for cow in farm.store.cows()}
-        return dict(farm.cows), {each: farm.id_now(cow) for each, cow in farm.heard.items()}, looks
+        cows = {cow: each for cow, each in farm.cows.items() if not each.retired}
+        looks = {cow: farm.gallery(cow) for cow in cows}
+        return cows, {each: farm.id_now(cow) for each, cow in farm.heard.items()}, looks
 
     rng = random.Random(seed)
     with state.writing(tmp_path_factory.mktemp("herd")) as database:

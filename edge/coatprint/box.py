@@ -4,7 +4,8 @@ import logging
 import secrets
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, nullcontext
 from importlib.metadata import version
 from pathlib import Path
@@ -18,16 +19,17 @@ from coatprint.bookmark import Bookmark
 from coatprint.clips import ClipKeeper
 from coatprint.clock import Clock
 from coatprint.conditions import Thermometer
-from coatprint.config import Settings
+from coatprint.config import DEFAULT_LISTEN, Settings
 from coatprint.errands import Errands
 from coatprint.errors import CoatprintError
 from coatprint.feeder import Feeder
-from coatprint.herd.edits import EditRequest
+from coatprint.herd.edits import Edit, EditRequest
 from coatprint.herd.herd import Herd
 from coatprint.herd.routes import HORIZON
 from coatprint.herd.store import HerdStore
 from coatprint.messaging.events import Status
 from coatprint.messaging.events_file import EventsFile
+from coatprint.messaging.home_assistant import Discovery
 from coatprint.messaging.outbox import Outbox
 from coatprint.messaging.publisher import Input, Publisher
 from coatprint.messaging.reporter import Reporter
@@ -36,6 +38,8 @@ from coatprint.models.changing import Change, Request, prepare, told
 from coatprint.models.loading import Models, load_models
 from coatprint.models.recomputing import Recomputation
 from coatprint.pipeline import Pipeline
+from coatprint.placements import with_placements
+from coatprint.progress import checkpoint
 from coatprint.reserve import holding_the_logs_room
 from coatprint.storage import Storage
 from coatprint.supervision import Supervisor
@@ -43,6 +47,8 @@ from coatprint.tag_reads import TagReads
 from coatprint.times import is_plausible
 from coatprint.video.decoders import Decoders
 from coatprint.video.recording import Recording
+from coatprint.video_out import destinations, draw_on
+from coatprint.web.hosts import Host, Running
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +56,16 @@ STOP_PATIENCE, FINISH_PATIENCE = 2.0, 120.0  # Seconds that the broker gets for 
 
 
 def run_box(
-    settings: Settings, supervisor: Supervisor, start: float | None = None, tags: Path | None = None
+    settings: Settings,
+    supervisor: Supervisor,
+    start: float | None = None,
+    tags: Path | None = None,
+    video_out: Path | None = None,
+    player: Callable[..., Recording] = Recording,
 ) -> None:
-    """Run until the recordings end or the supervisor stops it. `start` and `tags` are for recordings."""
-    recordings, reads = _open_recordings(settings, start), TagReads(settings.cameras)
+    """Run until the recordings end or the supervisor stops it. The other arguments are for recordings."""
+    recordings, reads = _open_recordings(settings, start, player), TagReads(settings.cameras)
+    videos = destinations(video_out, recordings) if video_out else []
     if tags and not recordings:
         raise CoatprintError("--tags is for recordings. With live cameras, publish the reads on input/tag.")
     if tags:
@@ -64,9 +76,15 @@ def run_box(
         backups.recover(settings)
         try:
             with state.opened(folder) as database, ExitStack() as stack:
-                box = _Box(settings, supervisor, database, decoders, recordings, reads, stack)
+                placed = with_placements(settings, database)
+                for each in recordings:
+                    each.torso_length = placed.cameras[each.camera].torso_length[0]
+                box = _Box(settings, placed, supervisor, database, decoders, recordings, reads, stack)
                 box.run()
                 stack.close()
+                checkpoint.set(supervisor.go_on)
+                for recording, video in zip(recordings, videos, strict=False):
+                    draw_on(recording, database, video)
                 box.sum_up(tags)
         except state.DatabaseDamaged as error:
             raise CoatprintError(
@@ -78,6 +96,7 @@ def run_box(
 class _Box:
     def __init__(
         self,
+        given: Settings,
         settings: Settings,
         supervisor: Supervisor,
         database: sqlite3.Connection,
@@ -86,6 +105,7 @@ class _Box:
         reads: TagReads,
         stack: ExitStack,
     ) -> None:
+        """`settings` are the `given` ones with what was drawn on the page."""
         self._settings, self._supervisor, self._decoders = settings, supervisor, decoders
         self._recordings, self._reads = recordings, reads
         self._models = load_models(settings, shelf.standing(database)[0])
@@ -104,9 +124,11 @@ class _Box:
         inputs = {"input/tag": reads.receive, "input/temperature": thermometer.receive}
         self._publisher = publisher = self._open_publisher(stack, inputs)
         guessed = [each.camera for each in recordings if not each.clock_ok]
-        self._reporter = Reporter(
-            self._name, self._outbox, publisher, file, guessed, clock=self._clock if is_live else None
+        clock = self._clock if is_live else None
+        discovery = (
+            Discovery(settings.home_assistant, self._name, settings.cameras, database) if publisher else None
         )
+        self._reporter = Reporter(self._name, self._outbox, publisher, file, guessed, True, clock, discovery)
         self._reporter.restore(herd.store)
         self._bookmarks = {recording.camera: Bookmark(database, recording) for recording in recordings}
         self._pipeline = Pipeline(
@@ -115,6 +137,10 @@ class _Box:
         )  # fmt: skip
         self._pipeline.send()
         self._errands = Errands()
+        self._running = Running(
+            given, settings, database, self._pipeline, self._reporter, publisher, self._errands,
+            lambda: publisher.status(True) if publisher else self._status(True),
+        )  # fmt: skip
 
     def run(self) -> None:
         feeder = Feeder(
@@ -122,18 +148,39 @@ class _Box:
         )
         hardware = f"Device: {self._models.device}. Decoder: {self._decoders.name}."
         greeting = f"Publishing {self._publisher}. {hardware}" if self._publisher else hardware
-        with control.serving(self._settings.state, self._answer):
+        with control.serving(self._settings.state, self._answer), ExitStack() as stack:
+            greeting += self._open_page(stack) + self._word_on_placements()
             self._supervisor.ready(is_live=not self._recordings)
             if self._recordings:
                 feeder.replay(self._recordings, self._bookmarks, greeting)
             else:
-                feeder.watch(self._settings, self._clock, greeting)
+                feeder.watch(self._settings, self._clock, greeting, self._running.monitors)
         self._storage.take_stock()
         self._tag_checks = self._pipeline.tag_checks
 
+    def _open_page(self, stack: ExitStack) -> str:
+        """Return what to say of it. A second box on one machine runs without, unless it asked for one."""
+        wanted = self._settings.http.listen
+        if wanted == "off" or (self._recordings and not wanted):
+            return ""
+        from coatprint.web.server import PortTaken, serving  # Slow to import, and recordings do without.
+
+        try:
+            page = serving(self._settings, Host(self._edit, self._running), wanted or DEFAULT_LISTEN)
+            return f" The page is at {stack.enter_context(page)}"
+        except PortTaken as error:
+            if wanted:
+                raise
+            return f" {error}"
+
+    def _word_on_placements(self) -> str:
+        cameras, given = self._settings.cameras, self._running.given.cameras
+        drawn = ", ".join(name for name in cameras if cameras[name] != given[name])
+        return f" (What was drawn on the page overrides the settings of {drawn}.)" if drawn else ""
+
     def sum_up(self, tags: Path | None) -> None:
         self._raise_damage()
-        counts = self._reporter.sightings
+        counts = Counter(status for _, status in self._reporter.sightings.elements())
         log.info(
             "%d sightings: %d known, %d new, %d unknown.",
             counts.total(),
@@ -162,7 +209,9 @@ class _Box:
 
     def _between_frames(self) -> None:
         self._raise_damage()
+        self._running.progressed = time.monotonic()
         self._errands.run_one()
+        self._pipeline.follow_edit()
         self._storage.tidy(self._publisher.acknowledged if self._publisher else 0)
         storage, before = self._storage.status, self._told_of_storage
         if (storage.state, storage.lost, self._pipeline.tag_checks) != (
@@ -182,10 +231,13 @@ class _Box:
         except pydantic.ValidationError:
             raise CoatprintError("The box does not know that request. Restart it after an upgrade.") from None
         if isinstance(request, EditRequest):
-            return self._errands.ask(lambda: self._pipeline.edit(self._now(), request.edit))
+            return self._edit(request.edit)
         with state.reading(self._settings.state) as snapshot:
             change = prepare(request, self._settings, snapshot)
         return self._errands.ask(lambda: self._switch(change))
+
+    def _edit(self, edit: Edit) -> str:
+        return self._errands.ask(lambda: self._pipeline.edit(self._now(), edit))
 
     def _switch(self, change: Change) -> str:
         try:
@@ -246,14 +298,16 @@ def box_name(settings: Settings, database: sqlite3.Connection) -> str:
     return settings.box or state.settled_fact(database, "box", f"box-{secrets.token_hex(4)}")
 
 
-def _open_recordings(settings: Settings, start: float | None) -> list[Recording]:
+def _open_recordings(
+    settings: Settings, start: float | None, player: Callable[..., Recording]
+) -> list[Recording]:
     if not settings.cameras:
         raise CoatprintError("No camera is set. Give --camera NAME=rtsp://… or a settings file.")
     files = {
         name: camera.source for name, camera in settings.cameras.items() if isinstance(camera.source, Path)
     }
     recordings = [
-        Recording(name, path, start, settings.analysis_hz, settings.cameras[name].torso_length[0])
+        player(name, path, start, settings.analysis_hz, settings.cameras[name].torso_length[0])
         for name, path in files.items()
     ]
     if 0 < len(files) < len(settings.cameras):

@@ -28,6 +28,8 @@ class Conditions(NamedTuple):
 
 
 class Reading(Strict):
+    """The barn's temperature. A bare number will do too."""
+
     celsius: Annotated[Celsius, Field(strict=True)]
     time: WrittenTime | None = None
 

@@ -1,6 +1,7 @@
 """Settings: the TOML file, the flags that override it, and where both are looked for."""
 
 import bisect
+import ipaddress
 import os
 import re
 import sys
@@ -12,7 +13,7 @@ from typing import Annotated, Any, Literal
 import cv2
 import numpy as np
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr, ValidationInfo
 
 from coatprint.address import Address
 from coatprint.choices import Decoding, Device
@@ -27,6 +28,7 @@ else:
 MAX_FILE_BYTES = 1_000_000
 MAX_CAMERAS = 256
 _LONGEST_VALUE = 110  # In lines: a region with one corner on each.
+DEFAULT_LISTEN = "127.0.0.1:8420"
 DEFAULT_TORSO_LENGTH = 0.22
 TORSO_LENGTHS = (0.03, 1.0)
 
@@ -69,6 +71,7 @@ _ANY_CASE = BeforeValidator(lambda word: word.strip().lower() if isinstance(word
 Name = Annotated[str, AfterValidator(_name)]
 Location = Annotated[Path, AfterValidator(_beside_the_file)]
 TorsoLength = Annotated[tuple[float, float], BeforeValidator(far_and_near)]
+Region = Annotated[list[tuple[float, float]], AfterValidator(_polygon)]
 
 
 class Login(Strict):
@@ -79,19 +82,22 @@ class Login(Strict):
     password_file: Location | None = None
 
     def sign(self, address: Address) -> Address:
+        return address.with_login(self.user, self.secret())
+
+    def secret(self) -> str | None:
         password = self.password.get_secret_value() if self.password else None
         if file := self.password_file:
             # Only root may read these, and systemd hands the service its own copies.
             if file.parent.name == "credentials" and (copies := os.environ.get("CREDENTIALS_DIRECTORY")):
                 file = Path(copies) / file.name
             password = _read_text(file).rstrip("\r\n")
-        return address.with_login(self.user, password)
+        return password
 
 
 class Camera(Login):
     source: Address | Path
     torso_length: TorsoLength = (DEFAULT_TORSO_LENGTH, DEFAULT_TORSO_LENGTH)
-    region: Annotated[list[tuple[float, float]], AfterValidator(_polygon)] | None = None
+    region: Region | None = None
     transport: Annotated[Literal["tcp", "udp"], _ANY_CASE] = "tcp"
     ca_file: Location | None = None
     verify_tls: bool = True
@@ -129,6 +135,41 @@ class Broker(Login):
         return self
 
 
+def host_and_port(listen: str) -> tuple[str, int]:
+    """A host that is left out is loopback, and never all addresses."""
+    host, _, port = listen.removeprefix("http://").rstrip("/").rpartition(":")
+    host = "127.0.0.1" if host in ("", "localhost") else host.strip("[]")
+    try:
+        if 0 < int(port) < 65_536:
+            return str(ipaddress.ip_address(host)), int(port)
+    except ValueError:
+        pass
+    raise ValueError(f"give an address of this machine and a port, such as {DEFAULT_LISTEN}, or off")
+
+
+class Http(Login):
+    listen: Annotated[str, _ANY_CASE] | None = None  # None is the default for live cameras, and else off.
+
+    @pydantic.model_validator(mode="after")
+    def _others_need_a_login(self) -> "Http":
+        has_password = self.password is not None or self.password_file is not None
+        if bool(self.user) != has_password or ":" in (self.user or ""):
+            raise ValueError("give a user without a colon, and a password or password_file")
+        host = host_and_port(DEFAULT_LISTEN if self.listen in (None, "off") else str(self.listen))[0]
+        if not (ipaddress.ip_address(host).is_loopback or has_password):
+            raise ValueError(
+                "beyond this machine the page needs a login. Set user and password_file under [http] "
+                "in the settings file, or keep to 127.0.0.1 and use `ssh -L`"
+            )
+        return self
+
+
+class HomeAssistant(Strict):
+    discovery: bool = True
+    cows: bool = False
+    prefix: str = Field(default="homeassistant", pattern=r"^[\w-]+(/[\w-]+)*$", max_length=200)
+
+
 def _home(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / default) / "coatprint"
 
@@ -150,7 +191,18 @@ class Settings(Strict):
     backups: Location | None = None
     backups_kept: int = Field(default=2, ge=1)
     broker: Broker | None = None
+    http: Http = Field(default_factory=Http)
+    home_assistant: HomeAssistant = Field(default_factory=HomeAssistant)
     cameras: dict[Name, Camera] = Field(default={}, max_length=MAX_CAMERAS)
+    _torso_flag: bool = PrivateAttr(default=False)
+
+    @property
+    def has_torso_flag(self) -> bool:
+        """Tell whether `--torso-length` was given, which beats what is drawn on the page."""
+        return self._torso_flag
+
+    def model_post_init(self, context: Any) -> None:
+        self._torso_flag = bool((context or {}).get("has_torso_flag"))
 
     @property
     def backup_folder(self) -> Path:
@@ -169,6 +221,7 @@ def load_settings(
     *,
     sources: dict[str, str] | None = None,
     broker: str | None = None,
+    http: str | None = None,
     **flags: Any,
 ) -> Settings:
     """Read the file, or the one in the usual place, and lay the flags that are not None over it."""
@@ -190,10 +243,15 @@ def load_settings(
         merged["cameras"] = {name: _table(cameras, name) | {"torso_length": torso_length} for name in cameras}
     if broker is not None:
         merged["broker"] = _with_url(_table(stored, "broker"), "url", broker)
+    if http is not None:
+        merged["http"] = _table(stored, "http") | {"listen": http}
+    context = {"folder": file.parent if file else Path(), "has_torso_flag": torso_length is not None}
     try:
-        return Settings.model_validate(merged, context={"folder": file.parent if file else Path()})
+        return Settings.model_validate(merged, context=context)
     except pydantic.ValidationError as error:
-        keys = [key for model in (Settings, Camera, Broker) for key in model.model_fields]
+        keys = [
+            key for model in (Settings, Camera, Broker, Http, HomeAssistant) for key in model.model_fields
+        ]
         path = first_fault(error)["loc"]
         is_from_file = file and _value_at(stored, path) == _value_at(merged, path)
         line = _line_of(path, _read_text(file)) if file and is_from_file else None

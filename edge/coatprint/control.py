@@ -21,7 +21,7 @@ from coatprint.progress import checkpoint
 log = logging.getLogger(__name__)
 
 SOCKET = "control.sock"
-MAX_REQUEST_BYTES = 10_000
+MAX_REQUEST_BYTES = 20_000_000
 REQUEST_SECONDS = 5.0
 START_PATIENCE = 60.0  # Seconds to wait for a box that holds the lock and does not listen yet.
 
@@ -113,6 +113,14 @@ def _serve(server: socketserver.UnixStreamServer) -> None:
             connection, asker = server.get_request()
             with connection:
                 server.finish_request(connection, asker)
+
+
+def is_served(folder: Path) -> bool:
+    """Tell whether a box is running. Trying its lock could keep one from starting."""
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection, _address(folder) as address:
+        connection.connect(address)
+        return True
+    return False
 
 
 def ask(folder: Path, request: bytes, when_stopped: Callable[[sqlite3.Connection], str]) -> str:

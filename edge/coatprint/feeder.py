@@ -23,6 +23,8 @@ from coatprint.video.recording import Recording, in_time_order
 
 log = logging.getLogger(__name__)
 
+ERRAND_SECONDS = 0.1  # The longest that an edit waits for a frame that does not come.
+
 
 @dataclass(frozen=True)
 class Feeder:
@@ -70,16 +72,17 @@ class Feeder:
             pipeline.abandon_tracks(recording.camera)
             reporter.camera_status(recording.camera, Health("stopped"))
 
-    def watch(self, settings: Settings, clock: Clock, greeting: str) -> None:
+    def watch(self, settings: Settings, clock: Clock, greeting: str, monitors: dict[str, Monitor]) -> None:
+        """`monitors` gets one for each camera."""
         pipeline, board = self.pipeline, _StatusBoard(self.reporter, greeting)
         hung: list[str] = []
         with closing(
             LiveCameras(settings.cameras, settings.analysis_hz, self.decoders, clock, pipeline.needs)
         ) as cameras:
-            monitors = {name: Monitor(link) for name, link in cameras.links.items()}
+            monitors |= {name: Monitor(link) for name, link in cameras.links.items()}
             while not (self.supervisor.stopping.is_set() or (hung := cameras.hung())):
                 self.between_frames()
-                frames, now = cameras.take(timeout=0.25), time.monotonic()
+                frames, now = cameras.take(timeout=ERRAND_SECONDS), time.monotonic()
                 frames = [frame for frame in frames if monitors[frame.camera].take(frame, now)]
                 if not self.supervisor.is_service:
                     _give_up_if_all_refuse(monitors)

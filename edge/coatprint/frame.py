@@ -68,6 +68,11 @@ class Still:
     def bgr(self, size: Size) -> Image:
         return resize(self.image, size)
 
+    def colour(self, torso: Torso, size: Size) -> Image:
+        # Turning does not average, so a large photo is first brought down to the crop's scale.
+        factor = min(1, size[0] / (torso.length * self.size[0]))
+        return cut_out(self.bgr((round(self.size[0] * factor), round(self.size[1] * factor))), torso, size)
+
 
 Picture: TypeAlias = Frame | Still
 

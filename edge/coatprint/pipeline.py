@@ -9,12 +9,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from coatprint.arrays import Image
 from coatprint.bookmark import Bookmark
 from coatprint.clips import ClipKeeper
 from coatprint.conditions import Conditions, Daylight, Thermometer
 from coatprint.config import Camera
-from coatprint.frame import Frame, as_grey
+from coatprint.drawing import Mark
+from coatprint.errors import CoatprintError
+from coatprint.frame import Frame, Still, as_grey
 from coatprint.herd.editor import Editor
 from coatprint.herd.edits import Edit
 from coatprint.herd.herd import Herd
@@ -32,6 +36,7 @@ from coatprint.tracking.crops import take_crop
 from coatprint.tracking.geometry import Size
 from coatprint.tracking.track import Track
 from coatprint.tracking.tracker import Tracker
+from coatprint.viewfinder import Viewfinder
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +81,8 @@ class Pipeline:
         self._reporter, self._database = reporter, database
         self._reads, self._clips = reads or TagReads(()), clips
         self._thermometer, self._storage = thermometer or Thermometer(), storage
-        self.tag_checks = herd.tags.agreement()
+        self.tag_checks, self.viewfinder = herd.tags.agreement(), Viewfinder()
+        self._edited: set[str] | None = None
         run = secrets.token_hex(5)  # Makes track ids unique across restarts.
         self._views = {
             name: _View(
@@ -90,6 +96,15 @@ class Pipeline:
 
     def tracker(self, camera: str) -> Tracker:
         return self._views[camera].tracker
+
+    def try_out(self, camera: str, settings: Camera) -> None:
+        """Raise CoatprintError if the camera's frames could not be analysed with these settings."""
+        if size := self._views[camera].size:
+            self.models.detector.scale(Still(np.zeros(size[::-1], np.uint8)), settings.torso_length)
+
+    def place(self, camera: str, settings: Camera) -> None:
+        view = self._views[camera]
+        view.settings, view.tracker.region = settings, settings.region
 
     def needs(self, camera: str, time: float) -> bool:
         """Tell whether a frame would be looked at. It only reads, so a camera's thread may ask."""
@@ -142,7 +157,7 @@ class Pipeline:
                 if track.coat.has_changed:
                     view.tracker.split(track)
                     view.ended.append(track)
-            for view in views:
+            for frame, view in zip(frames, views, strict=True):
                 self._read_tags(view)
                 self._conclude(view)
                 if not view.is_repeating:
@@ -150,6 +165,13 @@ class Pipeline:
                     tracks = view.tracker.tracks
                     verdicts = self._herd.name([self._passage(track) for track in tracks])
                     self._reporter.identities(view.time, tracks, verdicts)
+                    if self.viewfinder.is_watched(frame.camera):
+                        marks = [
+                            Mark(track.torso, verdict.cow, verdict.tag, verdict.name)
+                            for track, verdict in zip(tracks, verdicts, strict=True)
+                            if track.seen == frame.time
+                        ]
+                        self.viewfinder.show(frame, marks)
 
     def _conditions(self, view: _View, frame: Frame, track: Track) -> Conditions:
         is_night = view.daylight.is_night(frame, frame.time)
@@ -195,15 +217,29 @@ class Pipeline:
         return recorded
 
     def edit(self, time: float, edit: Edit) -> str:
-        """Carry out a person's edit, and say what was done."""
+        """Store a person's edit, and say what was done. Call `follow_edit` before the next frame."""
+        store, embedder = self._herd.store, self.models.embedder
+        editor = Editor(store, embedder.spec.dimensions, embedder, time)
         try:
             with self._database:
-                done, changes = Editor(self._herd.store).apply(edit)
+                done, changes = editor.apply(edit)
                 self._reporter.record(time, None, changes)
-        finally:
+        except sqlite3.OperationalError:
             self._reload()
-        self.send()
+            raise
+        except CoatprintError:
+            store.count_crop_bytes()
+            raise
+        self._edited = editor.touched
         return done
+
+    def follow_edit(self) -> None:
+        """This is the slower half, so whoever asked for the edit does not wait for it."""
+        edited, self._edited = self._edited, None
+        if edited is not None:
+            self._herd.refresh(edited)
+            self._reporter.restore(self._herd.store)
+            self.send()
 
     def _reload(self) -> None:
         self._herd.load(self.models.calibration, self.models.embedder.strangers)

@@ -96,6 +96,30 @@ MIGRATIONS = (
     CREATE TABLE apart (cow TEXT NOT NULL REFERENCES cows, other TEXT NOT NULL REFERENCES cows);
     CREATE TABLE edits (id INTEGER PRIMARY KEY, before TEXT NOT NULL);
     """,
+    """
+    CREATE INDEX sightings_by_time ON sightings (end + skew);
+    CREATE INDEX sightings_by_camera ON sightings (camera, end + skew);
+    CREATE INDEX apart_by_cow ON apart (cow);
+    UPDATE edits
+    SET before = json_remove(json_set(before, '$.action', json_extract(before, '$.edit.action')), '$.edit');
+    CREATE TABLE listed (tag TEXT PRIMARY KEY, name TEXT NOT NULL);
+    CREATE TABLE tallies (
+        hour INTEGER, camera TEXT, sightings INTEGER NOT NULL, named INTEGER NOT NULL,
+        PRIMARY KEY (hour, camera)
+    ) WITHOUT ROWID;
+    INSERT INTO tallies
+    SELECT CAST((end + skew) / 3600 AS INTEGER), camera, count(*), count(cow) FROM sightings GROUP BY 1, 2;
+    CREATE TRIGGER tally AFTER INSERT ON sightings WHEN new.camera != '' BEGIN
+        INSERT INTO tallies
+        VALUES (CAST((new.end + new.skew) / 3600 AS INTEGER), new.camera, 1, new.cow NOTNULL)
+        ON CONFLICT DO UPDATE SET sightings = sightings + 1, named = named + excluded.named;
+        DELETE FROM tallies WHERE hour < CAST((new.end + new.skew) / 3600 AS INTEGER) - 24 * 92;
+    END;
+    CREATE TRIGGER tally_again AFTER UPDATE OF cow ON sightings BEGIN
+        UPDATE tallies SET named = named + (new.cow NOTNULL) - (old.cow NOTNULL)
+        WHERE hour = CAST((new.end + new.skew) / 3600 AS INTEGER) AND camera = new.camera;
+    END;
+    """,
 )
 
 

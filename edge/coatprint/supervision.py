@@ -8,6 +8,8 @@ import socket
 import threading
 import time
 
+from coatprint.errors import CoatprintError
+
 HUNG_SECONDS = 90.0  # Less than the unit's WatchdogSec, so that the log shows where it hung.
 _FEED_SECONDS = 2.0
 
@@ -19,6 +21,11 @@ class Supervisor:
 
     def __init__(self) -> None:
         self.stopping = threading.Event()
+
+    def go_on(self) -> None:
+        """A checkpoint for work that follows the run."""
+        if self.stopping.is_set():
+            raise CoatprintError("Stopped before the video was drawn. Run the same command again.")
 
     def ready(self, is_live: bool) -> None:
         """Call this when the box has started."""

@@ -1,15 +1,17 @@
-"""Reads CSV and TSV files as people save them."""
+"""Reads CSV and TSV files as people save them, and writes CSV that is safe to open."""
 
 import csv
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TextIO
 
 from coatprint.errors import CoatprintError
 
 MAX_BYTES = 200_000_000
 MAX_TITLE_ROWS = 20
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")  # A spreadsheet would run text that starts like this.
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,23 @@ def read_table(path: Path, layout: Layout) -> Iterator[tuple[int, dict[str, str]
         raise CoatprintError(f"{path} is not a CSV file ({error}). Check the path.") from None
 
 
+def write_table(out: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    table = csv.writer(out)
+    table.writerow(columns)
+    table.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"'{value}" if isinstance(value, str) and value.lstrip("'").startswith(_FORMULA) else value
+
+
+def unguarded(cell: str) -> str:
+    """Return the text that `write_table` was given."""
+    return cell.removeprefix("'") if cell.lstrip("'").startswith(_FORMULA) else cell
+
+
 def _names(headings: list[str], layout: Layout) -> list[str | None]:
     exact = {each.strip().lower() for each in headings}
     return [
@@ -65,7 +84,8 @@ def _header(path: Path, lines: list[str], layout: Layout) -> tuple[int, str, lis
     for number, line in enumerate(lines[:MAX_TITLE_ROWS], 1):
         for delimiter in ",;\t|":
             names = _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []), layout)
-            if len(names) > 1 and set(layout.required) <= set(names):
+            known = names if layout.required else list(filter(None, names))
+            if len(known) > 1 and set(layout.required) <= set(names):
                 if twice := [each for each in names if each and names.count(each) > 1]:
                     raise CoatprintError(
                         f"{path}, line {number}: two columns give the {twice[0]}. Remove one."

@@ -45,6 +45,8 @@ Tag = Annotated[str, AfterValidator(_tag)]
 
 
 class TagRead(Strict):
+    """An ear tag was read under a camera."""
+
     time: WrittenTime
     camera: Annotated[str, AfterValidator(str.strip)]
     tag: Tag

@@ -4,7 +4,7 @@ import re
 from datetime import datetime, timezone
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, WithJsonSchema
 
 _EARLIEST_PLAUSIBLE = datetime(2020, 1, 1, tzinfo=timezone.utc).timestamp()
 _WRITTEN = re.compile(
@@ -60,7 +60,9 @@ def _written(text: Any) -> float:
     return parse_written_time(text)
 
 
-WrittenTime = Annotated[float, BeforeValidator(_written)]
+WrittenTime = Annotated[
+    float, BeforeValidator(_written), WithJsonSchema({"type": "string", "format": "date-time"})
+]
 
 
 def is_plausible(seconds: float) -> bool:

@@ -15,11 +15,9 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from coatprint import state
-from coatprint.cli.events import select
-from coatprint.cli.main import build_parser
 from coatprint.config import Settings
 from coatprint.herd.rounds import Rounds
-from coatprint.times import format_time
+from coatprint.messaging.history import Filter, select
 from coatprint.tracking.coat import Shot
 from ledger import Ledger
 from pasture import AXES
@@ -43,10 +41,10 @@ def milk(ledger, start, rng):
 
 
 def time_queries(ledger, last):
-    store, cow, since = ledger.store, ledger.store.cows()[7], format_time(last.end - 3600)
+    store, cow, since = ledger.store, ledger.store.cows()[7], last.end - 3600
 
-    def events(*flags):
-        return list(select(ledger.database, build_parser().parse_args(["events", *flags])))
+    def events(**wanted):
+        return list(select(ledger.database, Filter(**wanted)))
 
     def roll():
         (rounds := Rounds(store)).note(last)
@@ -54,11 +52,11 @@ def time_queries(ledger, last):
             return rounds.close(last.camera)
 
     queries = {
-        "events --after": lambda: events("--after", str(ledger.outbox.last_seq() - 1000)),
-        "events --since": lambda: events("--since", since),
-        "events --since --cow": lambda: events("--since", format_time(last.end - DAY), "--cow", cow),
-        "events --since --camera": lambda: events("--since", since, "--camera", "race"),
-        "events --type cow": lambda: events("--type", "cow"),
+        "events --after": lambda: events(after=ledger.outbox.last_seq() - 1000),
+        "events --since": lambda: events(since=since),
+        "events --since --cow": lambda: events(since=last.end - DAY, cow=cow),
+        "events --since --camera": lambda: events(since=since, camera="race"),
+        "events --type cow": lambda: events(types=["cow"]),
         "where each cow was last": store.last_stays,
         "the latest sightings": lambda: store.latest(2000),
         "who is beside her": lambda: store.companions(last),

@@ -1,28 +1,39 @@
-"""`coatprint demo`: three simulated cameras over two days, a broker and a subscriber."""
+"""`coatprint demo`: three simulated cameras over two days, a broker, a subscriber and the page."""
 
 import argparse
+import functools
+import itertools
 import json
 import logging
+import socket
+import sys
 import tempfile
 import threading
+import time
 from collections import Counter
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import paho.mqtt.client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 
 from coatprint.box import run_box
-from coatprint.config import Settings
+from coatprint.config import DEFAULT_LISTEN, Http, Settings, host_and_port, load_settings
 from coatprint.files import require_new_folder
+from coatprint.frame import Frame
 from coatprint.messaging.embedded import HOST, embedded_broker, free_port
 from coatprint.simulation.cow import Cow, random_cow
 from coatprint.simulation.lane import Lane, film
-from coatprint.supervision import Supervisor
+from coatprint.supervision import ProcessSupervisor, Supervisor
+from coatprint.video.decoders import Decoders
+from coatprint.video.decoding import Needs, all_frames
+from coatprint.video.recording import Recording
 from coatprint.video.writing import write_recording
 
 log = logging.getLogger(__name__)
@@ -34,6 +45,26 @@ CAMERAS = {
     "exit": (Lane(seed=3, heading=12, files=2, speed=0.7), 16),
 }
 WAIT_SECONDS = 10
+
+
+class Rerun(Recording):
+    """Plays in real time, again and again, like a camera."""
+
+    def __init__(self, lap: float, *recording: Any) -> None:
+        """All cameras have one `lap`, in seconds, so that they stay in step."""
+        super().__init__(*recording)
+        self.lap = lap
+
+    def frames(self, decoders: Decoders, needs: Needs = all_frames) -> Generator[Frame, None, None]:
+        delay, started = CAMERAS[self.camera][1], time.monotonic()
+        shown = 0.0
+        for first in itertools.count(delay, self.lap):
+            for frame in super().frames(decoders):
+                # Until the herd comes, the empty lane of its first picture is held.
+                while shown <= first + frame.time - self.start + 0.01:
+                    time.sleep(max(0, started + shown - time.monotonic()))
+                    yield replace(frame, time=self.start + shown)
+                    shown += 1 / self._hz
 
 
 class Subscriber:
@@ -79,6 +110,8 @@ class Subscriber:
 
 
 def main(options: argparse.Namespace) -> None:
+    stays = (options.http is not None or sys.stdout.isatty()) if options.stay is None else options.stay
+    page = _page(options.http) if stays and options.http != "off" else None
     rng = np.random.default_rng(0)
     herd = [random_cow(rng, rng.uniform(0.15, 0.8)) for _ in range(options.cows)]
     today = datetime.now(timezone.utc).replace(hour=6, minute=0, second=0, microsecond=0)
@@ -107,11 +140,30 @@ def main(options: argparse.Namespace) -> None:
             subscriber.wait_until_box_stops()
             if day == 1:
                 first_day = subscriber.sightings.total()
-    counts = subscriber.sightings
-    print(
-        f"{len(herd)} cows got {counts['new']} ids with no labels. "
-        f"On day 2, {counts['again']} of {counts.total() - first_day} sightings had an id from day 1."
-    )
+        counts = subscriber.sightings
+        print(
+            f"{len(herd)} cows got {counts['new']} ids with no labels. "
+            f"On day 2, {counts['again']} of {counts.total() - first_day} sightings had an id from day 1.",
+            flush=True,
+        )
+        if page is None:
+            log.info("With --stay, the herd walks on and the page shows it.")
+            return
+        subscriber.close()
+        log.info("The herd now walks on in real time, for the page. Ctrl-C ends that.")
+        lap = max(Recording(name, each["source"], 0, 5, 1).duration for name, each in cameras.items())
+        showing = Settings.model_validate(settings | {"http": page})
+        run_box(showing, ProcessSupervisor(), time.time(), player=functools.partial(Rerun, lap))
+
+
+def _page(wanted: str | None) -> Http:
+    """A real box on this machine may have the usual port."""
+    if wanted is None:
+        try:
+            socket.create_server(host_and_port(wanted := DEFAULT_LISTEN)).close()
+        except OSError:
+            wanted = f"{HOST}:{free_port()}"
+    return load_settings(http=wanted).http
 
 
 def _film_day(folder: Path, day: int, start: float, herd: list[Cow]) -> dict[str, dict[str, Path]]:

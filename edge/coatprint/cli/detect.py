@@ -18,9 +18,8 @@ def main(options: argparse.Namespace) -> None:
     settings = load_settings(models=options.models, state=options.state, device=options.device)
     detector = load_detector(settings, active_in(settings.state))
     for name in options.images:
-        scales = detector.scale(Still(read_picture(name)), torso_length)
-        aspect = scales[0].shape[0] / scales[0].shape[1]
-        sure = [found for found in detector([scales])[0] if found.score >= detector.spec.sure_score]
+        still = Still(read_picture(name))
+        aspect, sure = still.size[1] / still.size[0], detector.sure(still, torso_length)
         torsos = [[*found.torso.published(aspect), round(found.score, 3)] for found in sure]
         print(json.dumps({"image": name, "torsos": torsos}))
     if settings.device == "auto":

@@ -2,68 +2,124 @@
 
 import argparse
 import itertools
+import json
 import sqlite3
-import time
+import sys
+from typing import Any
 
 import pydantic
 
-from coatprint import control, state
-from coatprint.box import box_name
-from coatprint.config import Settings, load_settings
+from coatprint import photos, state
+from coatprint.config import Settings, load_settings, torso_length_flag
+from coatprint.editing import Edits
 from coatprint.errors import CoatprintError
-from coatprint.herd.editor import Editor, find_cow
-from coatprint.herd.edits import EditRequest
-from coatprint.herd.store import HerdStore, Stay
-from coatprint.herd.tags import Tags
-from coatprint.messaging.outbox import Outbox
-from coatprint.messaging.reporter import Reporter
+from coatprint.herd import review
+from coatprint.herd.browsing import Browser, Json
+from coatprint.herd.editor import find_cow
+from coatprint.herd.edits import Edit, EditRequest
+from coatprint.herd.listing import read_herd, write_herd
+from coatprint.herd.store import HerdStore
 from coatprint.schema import explain
-from coatprint.times import format_time
 
 _FIELDS = ("action", "cow", "name", "tag", "other", "tracks")
 
 
 def main(options: argparse.Namespace) -> None:
     settings = load_settings(options.config, state=options.state)
-    with state.reading(state.upgraded(settings.state), up_to_date=True) as database:
-        if options.action in ("list", "show"):
-            store = HerdStore(database)
-            _print(store, [find_cow(store, options.cow)] if options.action == "show" else store.cows())
-            if options.action == "show":
-                _print_sightings(store, find_cow(store, options.cow), options.count)
-            return
+    if options.action == "enrol":
+        _enrol(settings, options)
+    elif options.action == "import":
+        rows = read_herd(options.file)
+        try:
+            print(Edits(settings).make(rows))
+        except CoatprintError as error:
+            raise CoatprintError(f"{options.file}: {error} Nothing was imported.") from None
+    else:
+        with state.reading(state.upgraded(settings.state), up_to_date=True) as database:
+            if read := {"list": _list, "show": _show, "review": _review, "export": _export}.get(
+                options.action
+            ):
+                read(database, options)
+                return
+        print(Edits(settings).make(_edit({k: v for k, v in vars(options).items() if k in _FIELDS})))
+
+
+def _edit(fields: dict[str, Any], about: str = "") -> Edit:
     try:
-        request = EditRequest.model_validate(
-            {"edit": {k: v for k, v in vars(options).items() if k in _FIELDS}}
-        )
+        return EditRequest.model_validate({"edit": fields}).edit
     except pydantic.ValidationError as error:
-        raise CoatprintError(explain(error).removeprefix(f"edit.{options.action}.")) from None
-    message = request.model_dump_json().encode()
-    print(control.ask(settings.state, message, lambda database: _edit(settings, database, request)))
+        raise CoatprintError(about + explain(error).removeprefix(f"edit.{fields['action']}.")) from None
 
 
-def _edit(settings: Settings, database: sqlite3.Connection, request: EditRequest) -> str:
-    reporter = Reporter(box_name(settings, database), Outbox(database), None, None, is_run=False)
-    with database:
-        done, changes = Editor(HerdStore(database)).apply(request.edit)
-        reporter.record(time.time(), None, changes)
-    return done
+def _enrol(settings: Settings, options: argparse.Namespace) -> None:
+    cows, edits = photos.folders_of_cows(options.folder), Edits(settings)
+    given = {key: value for key in ("name", "tag") if (value := getattr(options, key))}
+    if given and len(cows) > 1:
+        raise CoatprintError(f"{options.folder} holds several cows. Leave out --name and --tag.")
+    torso_length = torso_length_flag(options.torso_length) if options.torso_length else None
+    blanks = {
+        folder: _edit(
+            {"action": "enrol", "crops": []} | (given or photos.as_written_on(folder)), f"{folder}: "
+        )
+        for folder in cows
+    }
+    missed = []
+    for folder, paths in cows.items():
+        if crops := photos.crops_of(paths, None if options.crops else edits.models.detector, torso_length):
+            print(f"{folder}: {edits.make(blanks[folder].model_copy(update={'crops': crops}))}", flush=True)
+        else:
+            missed.append(str(folder))
+    if missed:
+        raise CoatprintError(f"No photo could be used in {', '.join(missed)}, so that cow is not enrolled.")
 
 
-def _when(stay: Stay) -> str:
-    return f"{format_time(stay.end + stay.skew)}  {stay.camera}"
+def _export(database: sqlite3.Connection, _: argparse.Namespace) -> None:
+    write_herd(database, sys.stdout)
 
 
-def _print(store: HerdStore, cows: list[str]) -> None:
-    names, tags, last = store.names(), Tags(store.database), store.last_stays()
+def _list(database: sqlite3.Connection, options: argparse.Namespace) -> None:
+    browser = Browser(database)
+    cows = browser.cows(options.search, "overdue" if options.overdue else "all", "enrolled")[::-1]
+    _print_cows(list(browser.described(cows)), options.json)
+
+
+def _show(database: sqlite3.Connection, options: argparse.Namespace) -> None:
+    browser, cow = Browser(database), find_cow(HerdStore(database), options.cow)
+    sightings = browser.sightings(min(options.count, 200), cow)[0] if options.count else []
+    _print_cows([browser.cow(cow) | {"sightings": sightings}], options.json)
+    if not options.json:
+        print(f"\n{'TRACK':<32} PICTURES  SEEN")
+        for each in sightings:
+            print(
+                f"{each['track']:<32} {'yes' if each['picture'] else 'no':<9} {each['end']}  {each['camera']}"
+            )
+
+
+def _print_cows(cows: list[Json], as_json: bool) -> None:
     row = "{:<16}{:<17} {:<20} {}".format
-    print(row("COW", "TAG", "NAME", "LAST SEEN"))
+    if not as_json:
+        print(row("COW", "TAG", "NAME", "LAST SEEN"))
     for cow in cows:
-        seen = "retired" if store.is_retired(cow) else _when(last[cow]) if cow in last else "-"
-        print(row(cow, tags.of(cow) or "-", names.get(cow, "-"), seen))
+        seen = f"{cow['last_seen']}  {cow['camera']}" if cow["last_seen"] else "-"
+        seen = "retired" if cow["retired"] else seen + "  overdue" * cow["overdue"]
+        print(json.dumps(cow) if as_json else row(cow["cow"], cow["tag"] or "-", cow["name"] or "-", seen))
 
 
-def _print_sightings(store: HerdStore, cow: str, count: int) -> None:
-    print(f"\n{'TRACK':<32} PICTURES  SEEN")
-    for stay in itertools.islice(store.stays(cow), count):
-        print(f"{stay.track:<32} {'yes' if store.look_of(stay.id) else 'no':<9} {_when(stay)}")
+def _review(database: sqlite3.Connection, options: argparse.Namespace) -> None:
+    def command(edit: Json) -> str:
+        rest = edit.get("tracks") or [edit["other"]]
+        return " ".join(["coatprint herd", edit["action"], edit["cow"], *rest])
+
+    questions = list(
+        itertools.islice(review.questions(database, review.find_doubts(database)), options.count)
+    )
+    for question in questions:
+        left, right = (each["name"] or each["tag"] or each["cow"] for each in question["sides"])
+        print(
+            json.dumps(question)
+            if options.json
+            else f"Is {right or 'this sighting'} {left}?\n"
+            f"  yes: {command(question['same'])}\n  no:  {command(question['different'])}"
+        )
+    if not options.json:
+        print("The page shows their pictures." if questions else "Nothing to review.")

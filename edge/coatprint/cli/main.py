@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from coatprint.choices import Decoding, Device
-from coatprint.cli.command import Parser, execute
+from coatprint.cli.command import Parser, execute, positive
 from coatprint.times import parse_time
 
 
@@ -40,7 +40,7 @@ def height(text: str) -> int:
     return int(text)
 
 
-def _herd_parsers(herd: argparse.ArgumentParser) -> list[argparse.ArgumentParser]:
+def _herd_parsers(herd: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
     actions = herd.add_subparsers(dest="action", required=True, metavar="ACTION")
     parsers = {
         action: actions.add_parser(action, help=meaning)
@@ -51,18 +51,44 @@ def _herd_parsers(herd: argparse.ArgumentParser) -> list[argparse.ArgumentParser
             "tag": "give a cow an ear tag that no read moves, or take hers away",
             "merge": "say that two ids are one cow",
             "split": "say that some of a cow's tracks show another, who gets a new id",
+            "apart": "say that two ids are two cows",
+            "confirm": "say that some of a cow's tracks do show her",
             "retire": "say that a cow has left the herd, so that she is no longer matched",
+            "enrol": "make a cow known from photos",
+            "import": "take names and ear tags from the farm's herd list",
             "undo": "take back the last of these edits",
+            "review": "print the questions whose answers help most",
+            "export": "print the herd as CSV",
         }.items()
     }
-    for action in parsers.keys() - {"list", "undo"}:
+    for action in ("show", "name", "tag", "merge", "split", "apart", "confirm", "retire"):
         parsers[action].add_argument("cow", metavar="COW", help="her id, ear tag or name")
     parsers["show"].add_argument("--count", type=count, default=20, help="of sightings, up to 200")
     parsers["name"].add_argument("name", metavar="NAME", nargs="?")
     parsers["tag"].add_argument("tag", metavar="TAG", nargs="?")
     parsers["merge"].add_argument("other", metavar="COW")
     parsers["split"].add_argument("tracks", metavar="TRACK", nargs="+")
-    return list(parsers.values())
+    parsers["apart"].add_argument("other", metavar="COW")
+    parsers["confirm"].add_argument("tracks", metavar="TRACK", nargs="+")
+    parsers["list"].add_argument("search", metavar="TEXT", nargs="?", default="", help="in a name or tag")
+    parsers["list"].add_argument(
+        "--overdue", action="store_true", help="only cows who are unusually long away"
+    )
+    parsers["review"].add_argument("--count", type=count, default=10, help="of questions, up to 100")
+    parsers["enrol"].add_argument(
+        "folder", metavar="FOLDER", type=Path, help="of one cow, or with one for each"
+    )
+    parsers["enrol"].add_argument("--name", help="default: the folder's, unless that is a tag")
+    parsers["enrol"].add_argument("--tag", help="default: the folder's name, if it has eight digits or more")
+    parsers["enrol"].add_argument(
+        "--crops", action="store_true", help="the photos are torsos, head to the right"
+    )
+    parsers["import"].add_argument("file", metavar="FILE.csv", type=Path)
+    for action in ("list", "show", "review"):
+        parsers[action].add_argument(
+            "--json", action="store_true", help="print JSON lines, as the API has it"
+        )
+    return parsers
 
 
 def build_parser() -> Parser:
@@ -73,26 +99,40 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     run = commands.add_parser("run", help="identify cows on cameras or in recordings")
-    run.add_argument(
-        "config", metavar="CONFIG.toml", type=Path, nargs="?", help="settings; flags override them"
+    doctor = commands.add_parser("doctor", help="check the settings, cameras, broker and machine")
+    command: argparse.ArgumentParser
+    for command in (run, doctor):
+        command.add_argument(
+            "config", metavar="CONFIG.toml", type=Path, nargs="?", help="settings; flags override them"
+        )
+        command.add_argument(
+            "--camera",
+            metavar="NAME=SOURCE",
+            action="append",
+            default=[],
+            help="an rtsp:// URL or a video file; repeat for more",
+        )
+        command.add_argument(
+            "--broker", metavar="URL", help="mqtt[s]://HOST:PORT (live cameras default to an embedded one)"
+        )
+        command.add_argument(
+            "--box", metavar="NAME", help="this box's name in topics (default: generated once)"
+        )
+    doctor.add_argument("--seconds", metavar="N", type=positive, default=10, help="to watch the cameras (10)")
+    doctor.add_argument(
+        "--out", metavar="DIR", type=Path, help="for the snapshots (default: a temporary one)"
     )
-    run.add_argument(
-        "--camera",
-        metavar="NAME=SOURCE",
-        action="append",
-        default=[],
-        help="an rtsp:// URL or a video file; repeat for more",
-    )
-    run.add_argument(
-        "--broker", metavar="URL", help="mqtt[s]://HOST:PORT (live cameras default to an embedded one)"
-    )
-    run.add_argument("--box", metavar="NAME", help="this box's name in topics (default: generated once)")
     run.add_argument("--events", metavar="FILE", type=Path, help="append every event to this file")
     run.add_argument(
         "--start", metavar="TIME", type=time, help="when the recordings began, if they do not say"
     )
 
     run.add_argument("--tags", metavar="FILE.csv", type=Path, help="ear tags read during the recordings")
+    run.add_argument("--video-out", metavar="FILE.mp4", type=Path, help="draw the cows on the recordings")
+
+    web = commands.add_parser("web", help="serve the page of a box that does not serve it itself")
+    schemas = commands.add_parser("schemas", help="write the JSON Schemas and the AsyncAPI file")
+    schemas.add_argument("folder", metavar="DIR", type=Path)
 
     detect = commands.add_parser("detect", help="print the torsos in pictures")
     detect.add_argument("images", metavar="IMAGE", nargs="+")
@@ -115,6 +155,13 @@ def build_parser() -> Parser:
     demo.add_argument(
         "--out", metavar="DIR", type=Path, help="keep the recordings and the state in this new folder"
     )
+    demo.add_argument(
+        "--stay", action=argparse.BooleanOptionalAction, help="go on with the page (default: in a terminal)"
+    )
+    for command in (run, doctor, web, demo):
+        command.add_argument(
+            "--http", metavar="HOST:PORT", help="where the page is, or off (default: 127.0.0.1:8420)"
+        )
 
     actions = commands.add_parser("models", help="change a box's models, also while it runs").add_subparsers(
         dest="action", required=True, metavar="ACTION"
@@ -125,9 +172,10 @@ def build_parser() -> Parser:
     listing = actions.add_parser("list", help="show the active models and the earlier ones")
     rollback = actions.add_parser("rollback", help="return to the models before the last install")
 
-    herd = _herd_parsers(
+    herd_actions = _herd_parsers(
         commands.add_parser("herd", help="see and correct who is who, also while the box runs")
     )
+    herd, enrol = herd_actions.values(), herd_actions["enrol"]
 
     backup = commands.add_parser("backup", help="copy the state, also while the box runs")
     backup.add_argument(
@@ -146,35 +194,37 @@ def build_parser() -> Parser:
         help="of the simulated camera (default: 1080)",
     )  # fmt: skip
 
-    for command in (install, listing, rollback, backup, restore, *herd):
+    for command in (install, listing, rollback, backup, restore, web, *herd):
         command.add_argument(
             "--config", metavar="CONFIG.toml", type=Path, help="the settings that `run` is given"
         )
     for command in (listing, bench):
         command.add_argument("--json", action="store_true", help="print JSON")
-    for command in (run, detect, embed, install, rollback, bench):
+    for command in (run, doctor, detect, embed, install, rollback, bench):
         command.add_argument(
             "--device", choices=get_args(Device), type=str.lower, help="where models run (default: auto)"
         )
-    for command in (run, bench):
+    for command in (run, doctor, bench):
         command.add_argument(
             "--decoder", choices=get_args(Decoding), type=str.lower, help="what decodes video (default: auto)"
         )
-    for command in (run, events, detect, embed, install, listing, rollback, backup, restore, bench, *herd):
+    for command in (
+        run, doctor, web, events, detect, embed, install, listing, rollback, backup, restore, bench, *herd
+    ):  # fmt: skip
         command.add_argument(
             "--state",
             metavar="DIR",
             type=Path,
             help="the herd and its record (default: ~/.local/state/coatprint)",
         )
-    for command in (run, detect, bench):
+    for command in (run, doctor, detect, bench, enrol):
         command.add_argument(
             "--torso-length",
             metavar="FRACTION",
             type=torso_length,
             help="a torso's share of the picture's width, or FAR,NEAR (default: 0.22)",
         )
-    for command in (run, detect, embed, demo, bench):
+    for command in (run, doctor, detect, embed, demo, bench):
         command.add_argument(
             "--models",
             metavar="DIR",

@@ -4,16 +4,25 @@ import argparse
 from collections.abc import Sequence
 
 from coatprint.box import run_box
-from coatprint.config import load_settings
+from coatprint.config import Settings, load_settings
 from coatprint.errors import CoatprintError
 from coatprint.supervision import ProcessSupervisor
 
 
 def main(options: argparse.Namespace) -> None:
-    names = ("box", "state", "models", "device", "decoder", "events", "torso_length")
+    run_box(
+        settings_of(options, "events", "http"),
+        ProcessSupervisor(),
+        options.start,
+        options.tags,
+        options.video_out,
+    )
+
+
+def settings_of(options: argparse.Namespace, *more: str) -> Settings:
+    names = ("box", "state", "models", "device", "decoder", "torso_length", *more)
     flags = {name: getattr(options, name) for name in names}
-    settings = load_settings(options.config, sources=_sources(options.camera), broker=options.broker, **flags)
-    run_box(settings, ProcessSupervisor(), options.start, options.tags)
+    return load_settings(options.config, sources=_sources(options.camera), broker=options.broker, **flags)
 
 
 def _sources(cameras: Sequence[str]) -> dict[str, str]:

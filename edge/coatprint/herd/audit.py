@@ -51,7 +51,7 @@ def audit(
         if look in vectors:
             gallery.add(cow, look, vectors[look], time)
     recogniser = Recogniser(store, gallery, calibration, strangers)
-    duplicates = Duplicates(store, recogniser, Routes(database), Tags(database))
+    duplicates = Duplicates(store, Routes(database), Tags(database), recogniser)
     splits, merges = [], []
     for cow in with_progress(list(gallery.cows), "Checking the herd's ids"):
         hers = {look: record for look, record in looks.get(cow, {}).items() if look in vectors}

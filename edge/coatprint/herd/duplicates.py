@@ -16,9 +16,10 @@ VOTES = 3
 
 
 @dataclass(frozen=True)
-class Duplicates:
+class Telling:
+    """What the record alone says."""
+
     store: HerdStore
-    recogniser: Recogniser
     routes: Routes
     tags: Tags
 
@@ -27,7 +28,7 @@ class Duplicates:
         store = self.store
         if (self.tags.of(cow) and self.tags.of(other)) or store.were_told_apart(cow, other):
             return True
-        names = {store.names().get(each) for each in (cow, other)} - {None}
+        names = {store.name_of(each) for each in (cow, other)} - {None}
         if len(names) > 1 or store.is_retired(cow) or store.is_retired(other):
             return True
         for stay in self.store.stays(cow):
@@ -38,6 +39,11 @@ class Duplicates:
             if none_returns and stay.camera in self.store.tracks_near(other, stay.end, HORIZON).values():
                 return True
         return False
+
+
+@dataclass(frozen=True)
+class Duplicates(Telling):
+    recogniser: Recogniser
 
     def passes_for(self, vector: Floats, cow: str, without: str) -> bool:
         """Tell whether a look would get one id if another did not exist."""

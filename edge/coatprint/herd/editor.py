@@ -1,39 +1,22 @@
-"""Carries out a person's edits, which outrank the model, and takes them back, the last first."""
+"""Carries out a person's edits, which outrank the model."""
 
 import math
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from pydantic import Field
-
+from coatprint.arrays import Floats, Image
 from coatprint.errors import CoatprintError
 from coatprint.herd import edits
+from coatprint.herd.gallery import Gallery
+from coatprint.herd.journal import Before, CowBefore, Journal
 from coatprint.herd.register import Register
-from coatprint.herd.store import HerdStore
+from coatprint.herd.store import PHOTOS, HerdStore, Look, Record, Stay
 from coatprint.herd.tags import Tags
 from coatprint.herd.verdicts import Change, Corrected, Merged
-from coatprint.schema import Strict
-
-UNDOABLE = 1000
-
-
-class _CowBefore(Strict):
-    name: str | None
-    tag: str | None
-    is_tag_fixed: bool
-    aliases: list[str]
-    looks: list[int]
-
-
-class _Before(Strict):
-    """What an edit has overwritten."""
-
-    edit: edits.Edit = Field(discriminator="action")
-    done: str = ""
-    cows: dict[str, _CowBefore]
-    gone: str | None = None  # The id that a merge made an alias.
-    made: str | None = None  # The id that a split made.
-    # By sighting: whose it was, and whether a person had said so.
-    moved: dict[str, tuple[str, bool]] = Field(default_factory=dict)
+from coatprint.pictures import from_jpeg
+from coatprint.tracking.coat import Shot, without_margin
 
 
 def find_cow(store: HerdStore, given: str) -> str:
@@ -45,130 +28,221 @@ def find_cow(store: HerdStore, given: str) -> str:
 
 
 class Editor:
-    """It works on the store alone, in the caller's transaction. A `Herd` must be loaded again afterwards."""
+    """Makes one edit in the store, in the caller's transaction. A `Herd` must then refresh the `touched`."""
 
-    def __init__(self, store: HerdStore) -> None:
-        self._store, self._sql, self._tags = store, store.database.execute, Tags(store.database)
-        dimensions = next((len(vector) for _, _, vector, _ in store.gallery(retired=True)), 1)
-        self._register = Register(store, self._tags, dimensions, math.inf, is_person=True)
+    def __init__(
+        self, store: HerdStore, dimensions: int, embed: Callable[[Iterable[Image]], Floats], time: float
+    ) -> None:
+        self._store, self._tags = store, Tags(store.database)
+        self._register = Register(store, self._tags, Gallery(dimensions), math.inf, is_person=True)
+        self._journal = Journal(store, self._tags, self._register, self._touch)
+        self._embed, self._time = embed, time
+        self.touched: set[str] = set()  # Only their looks are read, so an edit costs the same in any herd.
 
     def apply(self, edit: edits.Edit) -> tuple[str, list[Change]]:
         """Return what was done in words, and the changes."""
         if isinstance(edit, edits.Undoing):
-            done = self._undo()
+            done = self._journal.undo()
         else:
-            cow = find_cow(self._store, edit.cow)
-            before = _Before(edit=edit, cows={cow: self._remember(cow)})
-            before.done = done = self._do(cow, before)
-            self._sql("INSERT INTO edits VALUES (NULL, ?)", (before.model_dump_json(),))
-            self._sql("DELETE FROM edits WHERE id <= last_insert_rowid() - ?", (UNDOABLE,))
+            self._before = before = Before(action=edit.action)
+            before.done = done = self._do(edit)
+            self._journal.keep(before)
         return done, [
             replace(each, by="person") if isinstance(each, Merged | Corrected) else each
             for each in self._register.report()
         ]
 
-    def _remember(self, cow: str) -> _CowBefore:
-        return _CowBefore(
-            name=self._register.names.get(cow),
-            tag=self._tags.of(cow),
-            is_tag_fixed=self._tags.is_fixed(cow),
-            aliases=[alias for alias, into in self._store.aliases().items() if into == cow],
-            looks=sorted(self._register.gallery.looks(cow)),
-        )
+    def _touch(self, cow: str) -> str:
+        if cow not in self.touched:
+            self.touched.add(cow)
+            self._register.gallery.add_all(self._store.gallery(cow))
+        return cow
 
-    def _do(self, cow: str, before: _Before) -> str:
-        match before.edit:
-            case edits.Naming(name=name):
-                self._register.name(cow, name)
-                return f"{cow} is called {name}." if name else f"{cow} has no name."
-            case edits.Retagging(tag=tag):
-                if tag and (loser := self._tags.holder(tag)):
-                    before.cows[loser] = self._remember(loser)
-                self._register.tag(cow, tag)
-                self._tags.fix(cow, True)
-                return f"{cow} wears {tag}." if tag else f"{cow} wears no tag."
-            case edits.Merging(other=other):
-                return self._merge(cow, find_cow(self._store, other), before)
-            case edits.Splitting(tracks=tracks):
-                return self._split(cow, tracks, before)
-        return self._retire(cow, before)
+    def _remember(self, cow: str) -> str:
+        if cow not in self._before.cows:
+            self._before.cows[cow] = CowBefore(
+                name=self._register.names.get(cow),
+                tag=self._tags.of(cow),
+                is_tag_fixed=self._tags.is_fixed(cow),
+                aliases=self._store.aliases_of(cow),
+                looks=sorted(self._register.gallery.looks(self._touch(cow))),
+                is_retired=self._store.is_retired(cow),
+            )
+        return cow
 
-    def _require_in_herd(self, *cows: str) -> None:
-        for cow in filter(self._store.is_retired, cows):
+    def _find(self, given: str, in_herd: bool = True) -> str:
+        if self._store.is_retired(cow := find_cow(self._store, given)) and in_herd:
             raise CoatprintError(f"{cow} is retired. Undo that first.")
+        return self._remember(cow)
 
-    def _merge(self, cow: str, other: str, before: _Before) -> str:
-        self._require_in_herd(cow, other)
-        if cow == other:
+    def _do(self, edit: edits.Edit) -> str:
+        match edit:
+            case edits.Naming(cow=given, name=name):
+                self._register.name(cow := self._find(given, in_herd=False), name)
+                return f"{cow} is called {name}." if name else f"{cow} has no name."
+            case edits.Retagging(cow=given, tag=tag):
+                self._tag(cow := self._find(given, in_herd=False), tag)
+                return f"{cow} wears {tag}." if tag else f"{cow} wears no tag."
+            case edits.Merging(cow=given, other=other):
+                return self._merge(*self._pair(given, other))
+            case edits.Parting(cow=given, other=other):
+                cow, other = self._pair(given, other)
+                self._store.tell_apart(cow, other, True)
+                return f"{cow} and {other} are two cows."
+            case edits.Splitting(cow=given, tracks=tracks):
+                return self._split(cow := self._find(given), self._hers(cow, tracks))
+            case edits.Confirming(cow=given, tracks=tracks):
+                records = self._hers(cow := self._find(given), tracks)
+                self._vouch(cow, records)
+                return f"{_counted(len(records), 'sighting')} of {cow} confirmed."
+            case edits.Enrolling():
+                return self._enrol(edit)
+            case edits.Importing(rows=rows):
+                return self._import(rows)
+        assert isinstance(edit, edits.Retiring)
+        self._retire(cow := self._find(edit.cow))
+        return f"{cow} is retired."
+
+    def _pair(self, given: str, other: str) -> tuple[str, str]:
+        if (cow := self._find(given)) == (other := self._find(other)):
             raise CoatprintError(f"Both are {cow} already.")
-        before.cows[other] = self._remember(other)
-        kept = self._register.merge((cow, other))
-        before.gone = other if kept == cow else cow
-        return f"{before.gone} is an alias of {kept}."
+        return cow, other
 
-    def _split(self, cow: str, tracks: list[str], before: _Before) -> str:
-        store, register = self._store, self._register
-        self._require_in_herd(cow)
+    def _hers(self, cow: str, tracks: Sequence[str]) -> list[Record]:
         records = [
-            each for track in dict.fromkeys(tracks) for each in store.on_track(track) if each.cow == cow
+            each for track in dict.fromkeys(tracks) for each in self._store.on_track(track) if each.cow == cow
         ]
         if strange := set(tracks) - {each.stay.track for each in records}:
             raise CoatprintError(f"{min(strange)} is no track of {cow}. `coatprint herd show` lists hers.")
+        return records
+
+    def _tag(self, cow: str, tag: str | None) -> None:
+        if tag and (loser := self._tags.holder(tag)):
+            self._remember(loser)
+        self._register.tag(cow, tag)
+        self._tags.fix(cow, True)
+
+    def _vouch(self, cow: str, records: Iterable[Record] = ()) -> None:
+        """Mark these sightings, and the one that her id was given for, as one cow. Adapting learns that."""
+        first = self._store.with_look(self._register.gallery.first_look(cow) or 0)
+        for record in filter(None, [first, *records]):
+            if not record.is_fixed:
+                self._store.fix_sighting(record.stay.id, True)
+                self._before.vouched.append(record.stay.id)
+
+    def _merge(self, cow: str, other: str) -> str:
+        self._vouch(cow)
+        self._vouch(other)
+        kept = self._register.merge((cow, other))
+        self._before.gone = other if kept == cow else cow
+        return f"{self._before.gone} is an alias of {kept}."
+
+    def _split(self, cow: str, records: list[Record]) -> str:
+        store, register, before = self._store, self._register, self._before
         looks = [each.look for each in records if each.look]
         if not looks or register.gallery.looks(cow).keys() <= {look.id for look in looks}:
             raise CoatprintError("Each of the two cows needs a sighting with pictures. Choose other tracks.")
         before.moved = {each.stay.id: store.as_recorded(each.stay.id) for each in records}
         before.made = made = register.set_apart(records)
         assert made
+        self.touched.add(made)
         for record in records:
             store.join([record.stay.track], f"{made} {record.visit}")
             store.fix_sighting(record.stay.id, True)
         store.tell_apart(cow, made, True)
-        return f"{len(records)} sightings of {cow} are now {made}."
+        return f"{_counted(len(records), 'sighting')} of {cow} moved to {made}."
 
-    def _retire(self, cow: str, before: _Before) -> str:
-        self._require_in_herd(cow)
-        for look in before.cows[cow].looks[1:]:  # Their room is free for others.
+    def _retire(self, cow: str) -> None:
+        for look in self._before.cows[cow].looks[1:]:  # Their room is free for others.
             self._register.forget(look)
         self._store.retire(cow, True)
         self._register.describe(cow)
-        return f"{cow} is retired."
 
-    def _undo(self) -> str:
-        """The model has gone on meanwhile, so an id may have become an alias, and a look may be gone."""
+    def _enrol(self, edit: edits.Enrolling) -> str:
         store, register = self._store, self._register
-        row = self._sql(
-            "DELETE FROM edits WHERE id = (SELECT max(id) FROM edits) RETURNING before"
-        ).fetchall()
-        if not row:
-            raise CoatprintError("There is no edit to undo.")
-        before = _Before.model_validate_json(row[0][0])
-        cow = next(iter(before.cows))
-        if before.gone:
-            register.unmerge(before.gone, before.cows[before.gone].aliases)
-        if before.made:
-            self._undo_split(cow, before.made, before.moved)
-        if isinstance(before.edit, edits.Retiring):
-            store.retire(cow, False)
-        for each, was in before.cows.items():
-            now = store.id_now(each)
-            if isinstance(before.edit, edits.Naming | edits.Merging):
-                register.name(now, was.name)
-            if isinstance(before.edit, edits.Retagging | edits.Merging):
-                register.tag(now, was.tag)
-                self._tags.fix(now, was.is_tag_fixed)
-            if isinstance(before.edit, edits.Merging | edits.Splitting | edits.Retiring):
-                register.relearn(now, was.looks)
-                register.describe(now)
-        return f"Undone: {before.done}"
+        crops = [crop for jpeg in edit.crops if (crop := from_jpeg(jpeg)) is not None]
+        if not crops:
+            raise CoatprintError("Enrolling takes at least one photo.")
+        known = self._meant(edit.tag, edit.name, self._by_name())
+        cow = known and self._find(known)
+        looks = list(map(self._keep_photo, crops, self._embed(map(without_margin, crops))))
+        if not cow:
+            self._before.made = cow = register.enrol(looks[0], self._time)
+            assert cow
+            self.touched.add(cow)
+        for look in looks:
+            store.name_sighting(look.stay.id, cow)
+            register.learn(cow, look)
+        self._describe(cow, edit.tag, edit.name)
+        return f"{cow} {'gets' if known else 'is enrolled from'} {_counted(len(looks), 'photo')}."
 
-    def _undo_split(self, cow: str, made: str, moved: dict[str, tuple[str, bool]]) -> None:
-        store = self._store
-        store.tell_apart(cow, made, False)
-        for sighting, (whose, was_fixed) in moved.items():
-            if stay := store.stay(sighting):
-                # To the very id that it had, also an alias, so that undoing that merge takes it along.
-                self._register.rename(stay, whose)
-                store.fix_sighting(sighting, was_fixed)
-        if store.id_now(made) == made != store.id_now(cow):
-            self._register.merge((store.id_now(cow), made), keep_first=True)
+    def _keep_photo(self, crop: Image, vector: Floats) -> Look:
+        """It has no time, so a picture from the cameras takes its place when her gallery is full."""
+        name = f"photo-{secrets.token_hex(8)}"
+        self._store.add_sighting(stay := Stay(name, name, PHOTOS, 0, 0, 0, name), None)
+        self._store.fix_sighting(name, True)
+        self._before.photos.append(name)
+        return self._store.add_look(stay, vector, [Shot(0, crop, vector)], True)
+
+    def _by_name(self) -> dict[str, list[str]]:
+        cows = defaultdict[str, list[str]](list)
+        for cow, name in self._register.names.items():
+            cows[name.casefold()] += [] if self._store.is_retired(cow) else [cow]
+        return cows
+
+    def _meant(self, tag: str | None, name: str | None, by_name: Mapping[str, list[str]]) -> str | None:
+        """Return the cow with this tag, or else the one with this name. Another tag means a namesake."""
+        if holder := self._tags.holder(tag or ""):
+            return holder
+        cows = [cow for cow in by_name.get((name or "").casefold(), ()) if not (tag and self._tags.of(cow))]
+        if len(cows) > 1:
+            raise CoatprintError(f"{name!r} may be {' or '.join(cows[:3])}. Give her tag or id too.")
+        return next(iter(cows), None)
+
+    def _describe(self, cow: str, tag: str | None, name: str | None) -> None:
+        if tag and tag != self._tags.of(cow):
+            self._tag(cow, tag)
+        if name and name != self._register.names.get(cow):
+            self._register.name(cow, name)
+
+    def _list(self, tag: str, name: str | None) -> None:
+        self._before.listed.setdefault(tag, self._tags.listed_name(tag))
+        self._tags.list_name(tag, name)
+
+    def _import(self, rows: Sequence[edits.Row]) -> str:
+        names = [(row.name or "").casefold() for row in rows]
+        by_name, lines, waiting = self._by_name(), dict[str, int](), 0
+        for name, count in Counter(names).items():
+            if count > 1:  # Of two cows with one name, the list cannot say which the box knows.
+                by_name.pop(name, None)
+        try:
+            meant = []
+            for row in rows:
+                meant.append(
+                    find_cow(self._store, row.cow) if row.cow else self._meant(row.tag, row.name, by_name)
+                )
+                for key in filter(None, (meant[-1], row.tag)):
+                    if lines.setdefault(key, row.line) != row.line:
+                        raise CoatprintError(f"{key} is on line {lines[key]} too. Remove one.")
+        except CoatprintError as error:
+            raise CoatprintError(f"Line {row.line}: {error}") from None
+        for row, cow in zip(rows, meant, strict=True):
+            if row.tag and self._tags.holder(row.tag) not in (None, cow):  # Her name must not go with it.
+                self._list(row.tag, None)
+        for row, cow in zip(rows, meant, strict=True):
+            if cow:
+                self._describe(self._remember(cow), row.tag, row.name)
+                if row.retired and not self._store.is_retired(cow):
+                    self._retire(cow)
+            if row.tag and row.name:
+                self._list(row.tag, None if row.retired else row.name)
+                waiting += not (cow or row.retired)
+        found = len(list(filter(None, meant)))
+        return (
+            f"Of {_counted(len(rows), 'row')}, {found} are cows that the box knows, and {waiting} name a cow "
+            f"once her tag is bound. {len(rows) - found - waiting} say nothing that it can use."
+        )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -3,12 +3,14 @@
 import unicodedata
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, ConfigDict, Field
 
+from coatprint.herd.gallery import MAX_LOOKS
 from coatprint.schema import Strict
 from coatprint.tag_reads import Tag
 
 MAX_TRACKS = 100
+MAX_ROWS = 50_000
 
 
 def tidy_name(text: str) -> str:
@@ -21,10 +23,13 @@ def _name(text: str) -> str:
     return name
 
 
+CowName = Annotated[str, AfterValidator(_name)]
+
+
 class Naming(Strict):
     action: Literal["name"] = "name"
     cow: str
-    name: Annotated[str, AfterValidator(_name)] | None
+    name: CowName | None
 
 
 class Retagging(Strict):
@@ -45,6 +50,48 @@ class Splitting(Strict):
     tracks: list[str] = Field(min_length=1, max_length=MAX_TRACKS)
 
 
+class Parting(Strict):
+    """Two ids are two cows."""
+
+    action: Literal["apart"] = "apart"
+    cow: str
+    other: str
+
+
+class Confirming(Strict):
+    """These tracks do show her."""
+
+    action: Literal["confirm"] = "confirm"
+    cow: str
+    tracks: list[str] = Field(min_length=1, max_length=MAX_TRACKS)
+
+
+class Enrolling(Strict):
+    """Photos of one cow. If a cow has the tag or the name already, they are added to hers."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    action: Literal["enrol"] = "enrol"
+    crops: list[bytes] = Field(max_length=MAX_LOOKS)  # JPEG, head to the right, with a margin.
+    name: CowName | None = None
+    tag: Tag | None = None
+
+
+class Row(Strict):
+    """What is left out stays as it is."""
+
+    line: int
+    cow: str | None = None
+    tag: Tag | None = None
+    name: CowName | None = None
+    retired: bool = False
+
+
+class Importing(Strict):
+    action: Literal["import"] = "import"
+    rows: list[Row] = Field(max_length=MAX_ROWS)
+
+
 class Retiring(Strict):
     action: Literal["retire"] = "retire"
     cow: str
@@ -54,7 +101,8 @@ class Undoing(Strict):
     action: Literal["undo"] = "undo"
 
 
-Edit = Naming | Retagging | Merging | Splitting | Retiring | Undoing
+SmallEdit = Naming | Retagging | Merging | Splitting | Parting | Confirming | Retiring | Undoing
+Edit = SmallEdit | Enrolling | Importing
 
 
 class EditRequest(Strict):

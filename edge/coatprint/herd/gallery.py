@@ -15,6 +15,7 @@ class Gallery:
     """A look is the mean vector of one sighting, and is known by its id in the store."""
 
     def __init__(self, dimensions: int) -> None:
+        self.dimensions = dimensions
         self.cows: list[str] = []
         self._rows: dict[str, int] = {}
         self._vectors: Floats = np.zeros((16, MAX_LOOKS, dimensions), np.float32)
@@ -70,13 +71,15 @@ class Gallery:
                 )
             self._rows[cow] = len(self.cows)
             self.cows.append(cow)
+        self._owners[look], row = (cow, time), self._rows[cow]
+        if (place := np.count_nonzero(self._looks[row])) < MAX_LOOKS:
+            self._looks[row, place], self._vectors[row, place] = look, vector
+            return None
         looks = self.looks(cow) | {look: vector}
-        self._owners[look], dropped = (cow, time), None
-        if len(looks) > MAX_LOOKS:
-            # Coats change, so a rare view must not stay for ever.
-            oldest = min(sorted(looks)[1:], key=self.time)
-            dropped = oldest if time - self.time(oldest) > STALE_SECONDS else most_redundant(looks)
-            del looks[dropped], self._owners[dropped]
+        # Coats change, so a rare view must not stay for ever.
+        oldest = min(sorted(looks)[1:], key=self.time)
+        dropped = oldest if time - self.time(oldest) > STALE_SECONDS else most_redundant(looks)
+        del looks[dropped], self._owners[dropped]
         self._set(cow, looks)
         return dropped
 
@@ -87,6 +90,11 @@ class Gallery:
             self._set(cow, looks)
         else:
             self._remove(cow)
+
+    def add_all(self, looks: Iterable[tuple[str, int, Floats, float]]) -> "Gallery":
+        for each in looks:
+            self.add(*each)
+        return self
 
     def _remove(self, cow: str) -> None:
         row, last = self._rows.pop(cow), self.cows.pop()

@@ -1,11 +1,12 @@
 """The herd as the pipeline sees it: tracks in, names and changes out. docs/identity.md has the rules."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from coatprint.arrays import Floats
 from coatprint.herd.audit import Findings
+from coatprint.herd.gallery import Gallery
 from coatprint.herd.handoff import HandOff
 from coatprint.herd.recognition import STRANGER, Recogniser, likeliest
 from coatprint.herd.register import Register
@@ -42,11 +43,24 @@ class Herd:
 
     def load(self, calibration: Calibration, strangers: Floats) -> None:
         """Read what is stored: at the start, after the vectors were replaced, and after a failed write."""
+        self.store.count_crop_bytes()
+        self._calibration, self._strangers = calibration, strangers
+        self._take_up(Gallery(strangers.shape[1]).add_all(self.store.gallery()))
+
+    def refresh(self, cows: Iterable[str]) -> None:
+        """Read what an `Editor` has done to these cows."""
+        gallery, cows = self.register.gallery, list(cows)
+        for look in [look for cow in cows for look in gallery.looks(cow)]:
+            gallery.drop(look)
+        for cow in (each for each in cows if not self.store.is_retired(each)):
+            gallery.add_all(self.store.gallery(cow))
+        self._take_up(gallery)
+
+    def _take_up(self, gallery: Gallery) -> None:
         store = self.store
-        store.count_crop_bytes()
         self.tags, self._handoff = Tags(store.database), HandOff(Routes(store.database))
-        self.register = Register(store, self.tags, strangers.shape[1], self._budget)
-        recogniser = Recogniser(store, self.register.gallery, calibration, strangers)
+        self.register = Register(store, self.tags, gallery, self._budget)
+        recogniser = Recogniser(store, gallery, self._calibration, self._strangers)
         self._weigher = Weigher(store, recogniser, self._handoff, self.tags)
         self._settler = Settler(self._weigher, self.register)
         self._shots: dict[str, list[Shot]] = {}  # Of open tracks, as they were when last weighed.

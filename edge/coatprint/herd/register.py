@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from coatprint.arrays import Floats
 from coatprint.herd.gallery import Gallery, most_redundant
-from coatprint.herd.store import HerdStore, Look, Record, Stay
+from coatprint.herd.store import PHOTOS, HerdStore, Look, Record, Stay
 from coatprint.herd.tags import Tags
 from coatprint.herd.verdicts import Change, Corrected, Described, Merged, Sighted
 
@@ -16,13 +16,11 @@ log = logging.getLogger(__name__)
 
 class Register:
     def __init__(
-        self, store: HerdStore, tags: Tags, dimensions: int, crop_budget: float, is_person: bool = False
+        self, store: HerdStore, tags: Tags, gallery: Gallery, crop_budget: float, is_person: bool = False
     ) -> None:
         """The budget is in bytes. What a person has fixed, only a person can change."""
         self._store, self._tags, self._budget, self._is_person = store, tags, crop_budget, is_person
-        self.gallery, self.names = Gallery(dimensions), store.names()
-        for cow, look, vector, time in store.gallery(retired=is_person):
-            self.gallery.add(cow, look, vector, time)
+        self.gallery, self.names = gallery, store.names()
         self.changes: list[Described | Merged] = []
         self._renamed: dict[str, tuple[Stay, str | None]] = {}
         self.enrolled: set[str] = set()  # Since the last report.
@@ -45,10 +43,11 @@ class Register:
         corrections = (
             Corrected(stay, cow, self._tags.of(cow and self._store.id_now(cow)))
             for stay, cow in renamed.values()
+            if stay.camera != PHOTOS
         )
         return [*changes, *filter(None, [sighted]), *corrections]
 
-    def enrol(self, first: Look) -> str | None:
+    def enrol(self, first: Look, time: float | None = None) -> str | None:
         """Return a new id with this look, or None if there is no room for it."""
         store = self._store
         if not store.has_look(first.id):
@@ -61,7 +60,7 @@ class Register:
             self._warned_full = True
             return None
         cow = "c" + base64.b32encode(secrets.token_bytes(10)).decode().lower()[:13]  # 65 random bits
-        store.add_cow(cow, first.stay.end)
+        store.add_cow(cow, time or first.stay.end)
         self.changes.append(Described(cow))
         self.enrolled.add(cow)
         self.forget(first.id)
@@ -114,7 +113,8 @@ class Register:
 
     def _set_name(self, cow: str, name: str | None) -> None:
         self._store.name_cow(cow, name)
-        self.names = self._store.names()
+        self.names.pop(cow, None)
+        self.names |= {cow: name} if name else {}
 
     def _add(self, cow: str, look: int, vector: Floats, time: float) -> None:
         self._store.set_gallery(look, cow)
@@ -167,6 +167,9 @@ class Register:
             return
         if loser and loser != cow:
             self.tag(loser, None)
+        # A name from the herd list belongs to the tag. She keeps it when she only gets a new one.
+        if (name := self.names.get(cow)) in (None, self._tags.listed_name(self._tags.of(cow))):
+            self._set_name(cow, tag and (self._tags.listed_name(tag) or name))
         self._tags.bind(cow, tag)
         self.describe(cow)
 

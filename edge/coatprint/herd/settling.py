@@ -39,7 +39,7 @@ class Settler:
         self._weigher, self._register = weigher, register
         self._store, self._handoff = weigher.store, weigher.handoff
         self._recogniser, self._tags = weigher.recogniser, weigher.tags
-        self._duplicates = Duplicates(self._store, self._recogniser, self._handoff.routes, self._tags)
+        self._duplicates = Duplicates(self._store, self._handoff.routes, self._tags, self._recogniser)
         self._tagging = Tagging(self._store, self._tags, register, self._recogniser, self._duplicates)
         self._rounds, self._deferred = Rounds(self._store), deque[int](maxlen=DEFERRED_LOOKS)
         self._recall()

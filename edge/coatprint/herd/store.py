@@ -6,6 +6,7 @@ Nothing here commits: a change joins the transaction that also records its event
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,9 +16,13 @@ from coatprint.pictures import as_jpeg, from_jpeg
 from coatprint.tracking.coat import Shot
 
 PART_SECONDS = 600.0  # A long stay is recorded in parts of this length.
+PHOTOS = (
+    ""  # The camera of a sighting that only holds a photo which she was enrolled from. It is not published.
+)
 _LONGEST_SIGHTING = 2 * PART_SECONDS
 _STAY = "s.id, track, camera, start, end, arrived, footage, skew"
 _HERS = "cow IN (SELECT id FROM cows WHERE id = ?1 OR merged_into = ?1)"
+_SEEN = f"camera != '{PHOTOS}'"
 # The sightings that shared a picture with one of a cow's latest: ?1 is the cow, and ?2 how many of hers.
 _BESIDE = f"""
 FROM (
@@ -77,10 +82,14 @@ class Record:
 class HerdStore:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database, self._sql = database, database.execute
-        self.count_crop_bytes()
+
+    @cached_property
+    def crop_bytes(self) -> int:
+        return int(self._sql("SELECT total(bytes) FROM looks").fetchone()[0])
 
     def count_crop_bytes(self) -> None:
-        self.crop_bytes = int(self._sql("SELECT total(bytes) FROM looks").fetchone()[0])
+        """Call this after a write that was rolled back."""
+        vars(self).pop("crop_bytes", None)
 
     # Cows
 
@@ -93,8 +102,9 @@ class HerdStore:
     def id_now(self, cow: str) -> str:
         return str(self._sql("SELECT coalesce(merged_into, id) FROM cows WHERE id = ?", (cow,)).fetchone()[0])
 
-    def count_cows(self) -> int:
-        return int(self._sql("SELECT count(*) FROM cows WHERE merged_into IS NULL").fetchone()[0])
+    def count_cows(self, retired: bool = True) -> int:
+        query = "SELECT count(*) FROM cows WHERE merged_into IS NULL AND retired <= ?"
+        return int(self._sql(query, (retired,)).fetchone()[0])
 
     def oldest_first(self, cows: tuple[str, ...]) -> list[str]:
         return [cow for (cow,) in self._sql("SELECT id FROM cows WHERE id IN (?, ?) ORDER BY rowid", cows)]
@@ -110,15 +120,24 @@ class HerdStore:
     def names(self) -> dict[str, str]:
         return dict(self._sql("SELECT id, name FROM cows WHERE name NOTNULL"))
 
+    def name_of(self, cow: str) -> str | None:
+        name: str | None = self._sql("SELECT name FROM cows WHERE id = ?", (cow,)).fetchone()[0]
+        return name
+
     def name_cow(self, cow: str, name: str | None) -> None:
         self._sql("UPDATE cows SET name = ? WHERE id = ?", (name, cow))
 
+    def with_id(self, text: str) -> str | None:
+        row = self._sql("SELECT coalesce(merged_into, id) FROM cows WHERE id = ?", (text.lower(),)).fetchone()
+        return row[0] if row else None
+
     def cows_called(self, text: str) -> list[str]:
         """Return the cow with this id, or else all with this tag or name. Case does not count."""
-        by_id = self._sql("SELECT coalesce(merged_into, id) FROM cows WHERE id = ?", (text.lower(),))
+        if cow := self.with_id(text):
+            return [cow]
         by_tag = self._sql("SELECT cow FROM tags WHERE tag = ?", (text.replace(" ", "").upper(),)).fetchall()
         by_name = [cow for cow, name in self.names().items() if name.casefold() == text.casefold()]
-        return [cow for (cow,) in by_id] or sorted({*by_name, *(cow for (cow,) in by_tag)})
+        return sorted({*by_name, *(cow for (cow,) in by_tag)})
 
     def is_retired(self, cow: str) -> bool:
         return bool(self._sql("SELECT retired FROM cows WHERE id = ?", (cow,)).fetchone()[0])
@@ -135,8 +154,12 @@ class HerdStore:
             self._sql("INSERT INTO apart VALUES (?, ?)", (cow, other))
 
     def were_told_apart(self, cow: str, other: str) -> bool:
-        pairs = self._sql("SELECT cow, other FROM apart").fetchall()
-        return any({*map(self.id_now, pair)} == {cow, other} for pair in pairs)
+        return other in self.told_apart_from(cow) or cow in self.told_apart_from(other)
+
+    def told_apart_from(self, cow: str) -> set[str]:
+        """Each pair is listed under only one of the two."""
+        query = f"SELECT coalesce(merged_into, id) FROM apart JOIN cows ON id = other WHERE {_HERS}"
+        return {other for (other,) in self._sql(query, (cow,))}
 
     def rival(self, cow: str) -> float | None:
         """Return the highest similarity to her that another cow is known to have reached."""
@@ -149,6 +172,9 @@ class HerdStore:
 
     def aliases(self) -> dict[str, str]:
         return dict(self._sql("SELECT id, merged_into FROM cows WHERE merged_into IS NOT NULL"))
+
+    def aliases_of(self, cow: str) -> list[str]:
+        return [alias for (alias,) in self._sql("SELECT id FROM cows WHERE merged_into = ?", (cow,))]
 
     # Sightings
 
@@ -206,8 +232,8 @@ class HerdStore:
         return {other for (other,) in self._sql(query, (cow, _RECENT_SIGHTINGS))}
 
     def stays(self, cow: str) -> Iterator[Stay]:
-        query = f"SELECT {_STAY} FROM sightings s WHERE {_HERS} ORDER BY end DESC LIMIT {_RECENT_SIGHTINGS}"
-        return (Stay(*row) for row in self._sql(query, (cow,)))
+        query = f"SELECT {_STAY} FROM sightings s WHERE {_HERS} AND {_SEEN} ORDER BY end DESC LIMIT ?2"
+        return (Stay(*row) for row in self._sql(query, (cow, _RECENT_SIGHTINGS)))
 
     def latest_names(self) -> Iterator[tuple[str, str, float, float, str | None]]:
         """Yield each sighting's camera, track, arrival, end and cow, the last recorded first."""
@@ -218,7 +244,7 @@ class HerdStore:
 
     def latest(self, count: int) -> list[Record]:
         """Return the sightings that were recorded last, oldest first."""
-        return self._records("1", "s.rowid", count)
+        return self._records(_SEEN, "s.rowid", count)
 
     def unnamed(self, count: int) -> list[Record]:
         """Return the latest sightings that have a look and no name, oldest first."""
@@ -271,13 +297,27 @@ class HerdStore:
             for visit, cow, look, vector, fit, fixed, *rest in rows
         ]
 
+    def last_on(self, camera: str, sighting: str | None) -> tuple[Stay, str | None] | None:
+        """Return a camera's latest sighting, or this one if that is known, and whose it is now."""
+        row = self._sql(
+            f"SELECT coalesce(merged_into, cow), {_STAY} FROM sightings s LEFT JOIN cows ON cows.id = cow "
+            "WHERE s.id = "
+            "coalesce(?2, (SELECT id FROM sightings WHERE camera = ?1 ORDER BY end + skew DESC))",
+            (camera, sighting),
+        ).fetchone()
+        return (Stay(*row[1:]), row[0]) if row else None
+
+    def tag_of(self, cow: str) -> str | None:
+        tag: str | None = self._sql("SELECT max(tag) FROM tags WHERE cow = ?", (cow,)).fetchone()[0]
+        return tag
+
     def last_stays(self) -> dict[str, Stay]:
         rows = self._sql(
             f"SELECT coalesce(merged_into, cows.id), {_STAY} FROM cows "
             "JOIN sightings s "
             "ON s.rowid = (SELECT rowid FROM sightings WHERE cow = cows.id ORDER BY end DESC LIMIT 1) "
             "WHERE NOT (SELECT retired FROM cows now WHERE now.id = coalesce(cows.merged_into, cows.id)) "
-            "ORDER BY end"
+            f"AND {_SEEN} ORDER BY end"
         )
         return {cow: Stay(*stay) for cow, *stay in rows}
 
@@ -285,7 +325,7 @@ class HerdStore:
 
     def add_look(self, stay: Stay, vector: Floats, shots: Sequence[Shot], enrollable: bool) -> Look:
         jpegs = [as_jpeg(shot.crop) for shot in shots]
-        size = sum(map(len, jpegs))
+        self.crop_bytes += (size := sum(map(len, jpegs)))
         values = (stay.id, enrollable, size, _packed(vector))
         look = self._sql(
             "INSERT INTO looks (sighting, enrollable, bytes, vector) VALUES (?, ?, ?, ?)", values
@@ -293,21 +333,24 @@ class HerdStore:
         assert look is not None
         for jpeg, shot in zip(jpegs, shots, strict=True):
             self._sql("INSERT INTO crops VALUES (?, ?, ?, ?, ?)", (look, jpeg, *shot.conditions))
-        self.crop_bytes += size
         return Look(look, stay, vector, enrollable)
 
     def set_gallery(self, look: int, cow: str | None) -> None:
         self._sql("UPDATE looks SET gallery_of = ? WHERE id = ?", (cow, look))
 
-    def gallery(self, retired: bool = False) -> Iterator[tuple[str, int, Floats, float]]:
-        """Yield each gallery look with its cow, its vector and its time. A retired cow is not matched."""
+    def gallery(self, of: str | None = None) -> Iterator[tuple[str, int, Floats, float]]:
+        """Yield each look with its cow, vector and time: one cow's, or all that are matched."""
         rows = self._sql(
             "SELECT gallery_of, looks.id, vector, end FROM looks CROSS JOIN sightings s ON s.id = sighting "
             "CROSS JOIN cows ON cows.id = gallery_of "
-            "WHERE gallery_of NOTNULL AND retired <= ? ORDER BY looks.id",
-            (retired,),
+            f"WHERE {'gallery_of = ?' if of else 'gallery_of NOTNULL AND NOT retired'} ORDER BY looks.id",
+            (of,) if of else (),
         )
         return ((cow, look, _unpacked(vector), time) for cow, look, vector, time in rows)
+
+    def dimensions(self) -> int:
+        row = self._sql("SELECT length(vector) / 4 FROM looks WHERE gallery_of NOTNULL").fetchone()
+        return int(row[0]) if row else 1
 
     def has_look(self, look: int) -> bool:
         return bool(self._sql("SELECT 1 FROM looks WHERE id = ?", (look,)).fetchone())
@@ -336,6 +379,9 @@ class HerdStore:
     def delete_look(self, look: int) -> None:
         self.crop_bytes -= self._sql("SELECT bytes FROM looks WHERE id = ?", (look,)).fetchone()[0]
         self._sql("DELETE FROM looks WHERE id = ?", (look,))
+
+    def delete_sighting(self, sighting: str) -> None:
+        self._sql("DELETE FROM sightings WHERE id = ?", (sighting,))
 
     def crops(self, look: int) -> list[Image]:
         return [crop for crop, _ in self.crops_with_conditions(look)]

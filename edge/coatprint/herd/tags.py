@@ -53,6 +53,16 @@ class Tags:
         self._sql("UPDATE tags SET fixed = ? WHERE cow = ?", (is_fixed, cow))
         (self._fixed.add if is_fixed and self.of(cow) else self._fixed.discard)(cow)
 
+    def listed_name(self, tag: str | None) -> str | None:
+        """Return the name that the farm's herd list has for a tag, which need not be bound yet."""
+        row = self._sql("SELECT name FROM listed WHERE tag = ?", (tag,)).fetchone()
+        return row[0] if row else None
+
+    def list_name(self, tag: str, name: str | None) -> None:
+        self._sql("DELETE FROM listed WHERE tag = ?", (tag,))
+        if name:
+            self._sql("INSERT INTO listed VALUES (?, ?)", (tag, name))
+
     def read_on(self, track: str) -> list[str]:
         return [tag for (tag,) in self._sql("SELECT tag FROM reads WHERE track = ?", (track,))]
 

@@ -77,6 +77,10 @@ class Detector:
             for scored in found
         ]
 
+    def sure(self, picture: Picture, torso_length: tuple[float, float]) -> list[Detection]:
+        (found,) = self([self.scale(picture, torso_length)])
+        return [each for each in found if each.score >= self.spec.sure_score]
+
     def _input(self, scaled: Image) -> Image:
         if self.spec.size:
             return fitted(self.spec, scaled)

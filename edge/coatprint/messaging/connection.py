@@ -5,6 +5,8 @@ import math
 import queue
 import ssl
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +16,6 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
-from coatprint.address import Address
 from coatprint.config import Broker
 from coatprint.errors import CoatprintError
 
@@ -25,6 +26,18 @@ CONNECT_SECONDS = 5
 MAX_INPUT_BYTES = 1024
 INPUTS_A_SECOND, INPUT_BURST = 100, 1000  # On each topic.
 _COMPLAINT_SECONDS = 60.0
+_NOT_YET_VALID = 9  # OpenSSL's code. Every certificate is, until a box without a battery learns the time.
+_LOGIN_REFUSED = ("Bad user name or password", "Not authorized")
+
+Will = tuple[str, str]  # topic, payload
+
+
+class Failure(Exception):
+    """Why a connection failed or ended."""
+
+
+class Misconfigured(Failure):
+    """A failure that waiting will not cure."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +85,7 @@ class Doorman:
             self._complained[topic] = time.monotonic()
 
 
-def tls_context(broker: Broker) -> ssl.SSLContext | None:
+def _tls_context(broker: Broker) -> ssl.SSLContext | None:
     """Return a context that verifies the broker's certificate and name, or None for mqtt://."""
     if broker.url.scheme != "mqtts":
         return None
@@ -86,43 +99,83 @@ def tls_context(broker: Broker) -> ssl.SSLContext | None:
     return context
 
 
-def open_connection(
-    address: Address,
-    tls: ssl.SSLContext | None,
-    protocol: MQTTProtocolVersion,
-    client_id: str,
-    will: tuple[str, str],
-    news: "queue.SimpleQueue[News]",
-    doorman: Doorman,
-) -> mqtt.Client:
-    """Start connecting, or raise OSError. The broker's answer and all that follows arrive in `news`.
+class Connector:
+    def __init__(self, broker: Broker, client_id: str) -> None:
+        self.address, self.doorman = broker.sign(broker.url), Doorman()
+        self._tls, self._client_id = _tls_context(broker), client_id
+        # Only version 5 reports a refused publish.
+        self._protocols = [mqtt.MQTTv5, mqtt.MQTTv311] if broker.mqtt5 else [mqtt.MQTTv311]
 
-    A client serves one connection only. One that reconnects would resend from its own queue in
-    memory, and double what the outbox sends.
-    """
-    client = mqtt.Client(
-        CallbackAPIVersion.VERSION2, client_id, protocol=protocol, reconnect_on_failure=False
-    )
-    client.connect_timeout = CONNECT_SECONDS
-    if address.user:
-        client.username_pw_set(address.user, address.password)
-    if tls:
-        client.tls_set_context(tls)
-    client.will_set(*will, qos=1, retain=True)
+    def connect(
+        self, will: Will | None = None, protocols: Sequence[MQTTProtocolVersion] = ()
+    ) -> tuple[mqtt.Client, "queue.SimpleQueue[News]"]:
+        """Return a connected client and all that it will hear, or raise Failure."""
+        protocols, news = protocols or self._protocols, queue.SimpleQueue[News]()
+        try:
+            client = self._open(protocols[0], will, news)
+        except ssl.SSLCertVerificationError as error:
+            cause = f"The certificate of broker {self.address} is not trusted ({error.verify_message})."
+            if error.verify_code == _NOT_YET_VALID:
+                raise Failure(f"{cause} Check this box's clock.") from None
+            raise Misconfigured(f"{cause} Check its name and broker.ca_file.") from None
+        except OSError as error:
+            raise Failure(f"Cannot reach broker {self.address} ({error.strerror or 'timed out'}).") from None
+        answer = None
+        with suppress(queue.Empty):
+            answer = news.get(timeout=CONNECT_SECONDS)
+        if isinstance(answer, Opened) and not answer.reason.is_failure:
+            if protocols[0] == mqtt.MQTTv5:  # A later hiccup must not cost it.
+                self._protocols = [mqtt.MQTTv5]
+            return client, news
+        client.disconnect()
+        reason = (
+            str(answer.reason) if isinstance(answer, Opened) else "no MQTT answer; check the port and TLS"
+        )
+        if reason in _LOGIN_REFUSED:
+            raise Misconfigured(f"Broker {self.address} refused the login. Check the user and password.")
+        # A 3.1.1 broker turns version 5 down, hangs up, or misreads it and says nothing.
+        if len(protocols) > 1 and (
+            not isinstance(answer, Opened) or reason == "Unsupported protocol version"
+        ):
+            return self.connect(will, protocols[1:])
+        if reason == "Unsupported protocol version":  # Another broker has taken its place.
+            self._protocols = [mqtt.MQTTv5, mqtt.MQTTv311]
+        raise Failure(f"Broker {self.address} did not accept the connection ({reason}).")
 
-    def on_publish(
-        _client: mqtt.Client, _data: Any, message_id: int, reason: ReasonCode, _properties: Any
-    ) -> None:
-        news.put(Answered(message_id, str(reason) if reason.is_failure else None))
+    def _open(
+        self, protocol: MQTTProtocolVersion, will: Will | None, news: "queue.SimpleQueue[News]"
+    ) -> mqtt.Client:
+        """A client serves one connection only.
 
-    client.on_connect = lambda _client, _data, _flags, reason, _properties: news.put(Opened(reason))
-    client.on_disconnect = lambda *_: news.put(Closed())
-    client.on_message = lambda _client, _data, message: news.put(message) if doorman.admits(message) else None
-    client.on_publish = on_publish
-    limits = None
-    if protocol == mqtt.MQTTv5:  # The broker then keeps a huge message to itself.
-        limits = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        limits.MaximumPacketSize = 16 * MAX_INPUT_BYTES
-    client.connect(address.host, address.port, KEEPALIVE_SECONDS, properties=limits)
-    client.loop_start()
-    return client
+        One that reconnects would resend from its own queue in memory, and double what the outbox sends.
+        """
+        address, doorman = self.address, self.doorman
+        client = mqtt.Client(
+            CallbackAPIVersion.VERSION2, self._client_id, protocol=protocol, reconnect_on_failure=False
+        )
+        client.connect_timeout = CONNECT_SECONDS
+        if address.user:
+            client.username_pw_set(address.user, address.password)
+        if self._tls:
+            client.tls_set_context(self._tls)
+        if will:
+            client.will_set(*will, qos=1, retain=True)
+
+        def on_publish(
+            _client: mqtt.Client, _data: Any, message_id: int, reason: ReasonCode, _properties: Any
+        ) -> None:
+            news.put(Answered(message_id, str(reason) if reason.is_failure else None))
+
+        client.on_connect = lambda _client, _data, _flags, reason, _properties: news.put(Opened(reason))
+        client.on_disconnect = lambda *_: news.put(Closed())
+        client.on_message = lambda _client, _data, message: (
+            news.put(message) if doorman.admits(message) else None
+        )
+        client.on_publish = on_publish
+        limits = None
+        if protocol == mqtt.MQTTv5:  # The broker then keeps a huge message to itself.
+            limits = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            limits.MaximumPacketSize = 16 * MAX_INPUT_BYTES
+        client.connect(address.host, address.port, KEEPALIVE_SECONDS, properties=limits)
+        client.loop_start()
+        return client

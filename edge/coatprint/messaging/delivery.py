@@ -13,6 +13,8 @@ WINDOW = 100  # Unacknowledged messages. The rest wait on disk, so memory stays 
 RETRY_REFUSED_SECONDS = 10.0
 BROKER_SAVES_SECONDS = 75.0  # More than the autosave_interval of systemd/mosquitto.conf.
 
+ELSEWHERE = "/"  # Begins a topic that is not under the box's own. The box can do without those.
+
 Send = Callable[[str, str, bool], int]  # topic, payload, retain -> message id
 
 
@@ -49,7 +51,7 @@ class Delivery:
     def __init__(self, outbox: Outbox, send: Send, after: int) -> None:
         self.acknowledged = after
         self._refusals: dict[str, str] = {}  # By topic, until the broker takes it.
-        self._outbox, self._send = outbox, send
+        self._outbox, self._send, self._may_go_elsewhere = outbox, send, True
         self._sent = self.acknowledged
         self._refused: int | None = None  # The first event that the broker would not take.
         self._retry_at = 0.0
@@ -87,6 +89,10 @@ class Delivery:
             return
         if not refusal:
             self._refusals.pop(message.topic, None)
+        elif message.topic.startswith(ELSEWHERE):
+            if self._may_go_elsewhere:
+                log.info("The broker refuses %s (%s). Check its access list.", message.topic[1:], refusal)
+            self._may_go_elsewhere = False
         else:
             if not self._refusals:
                 log.warning(

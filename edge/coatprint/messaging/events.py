@@ -3,20 +3,32 @@
 import uuid
 from typing import Annotated, Literal
 
-from pydantic import Field, PlainSerializer
+from pydantic import ConfigDict, Field, PlainSerializer, WithJsonSchema
 
 from coatprint.choices import CameraState
 from coatprint.schema import Strict
 from coatprint.times import format_time
 
-Time = Annotated[float, PlainSerializer(format_time)]
+Time = Annotated[
+    float, PlainSerializer(format_time), WithJsonSchema({"type": "string", "format": "date-time"})
+]
+Torso = Annotated[list[float], Field(min_length=5, max_length=5, description="x, y, length, width, heading")]
+Point = Annotated[list[float], Field(min_length=6, max_length=6, description="Seconds, and then a torso.")]
 
 
 def new_id() -> str:
     return str(uuid.uuid4())
 
 
-class Event(Strict):
+def whole_topic(box: str, topic: str) -> str:
+    return f"coatprint/{box}/{topic}"
+
+
+class Sent(Strict):
+    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
+
+
+class Event(Sent):
     version: Literal[1] = Field(default=1, serialization_alias="schema")
     id: str = Field(default_factory=new_id)
     type: str
@@ -34,6 +46,8 @@ class Event(Strict):
 
 
 class Identity(Event):
+    """A cow in view, named or not. It is not stored, and is dropped rather than sent late."""
+
     type: Literal["identity"] = "identity"
     camera: str
     track: str
@@ -41,7 +55,7 @@ class Identity(Event):
     tag: str | None = None
     name: str | None = None
     confidence: float
-    torso: list[float]
+    torso: Torso
     ended: bool
 
     @property
@@ -57,6 +71,8 @@ class Recorded(Event):
 
 
 class Sighting(Recorded):
+    """A track has ended, or a long stay has lasted another ten minutes."""
+
     type: Literal["sighting"] = "sighting"
     camera: str
     track: str
@@ -68,7 +84,7 @@ class Sighting(Recorded):
     tag: str | None = None
     name: str | None = None
     confidence: float
-    path: list[list[float]]
+    path: list[Point]
 
     @property
     def topic(self) -> str:
@@ -76,6 +92,8 @@ class Sighting(Recorded):
 
 
 class Cow(Recorded):
+    """A cow's whole state, when she is enrolled or any of it changes."""
+
     type: Literal["cow"] = "cow"
     cow: str
     tag: str | None = None
@@ -84,6 +102,8 @@ class Cow(Recorded):
 
 
 class Merge(Recorded):
+    """`cow` becomes an alias of `into`. Null undoes that."""
+
     type: Literal["merge"] = "merge"
     cow: str
     into: str | None
@@ -91,6 +111,8 @@ class Merge(Recorded):
 
 
 class Correction(Recorded):
+    """A past sighting gets a name, another, or none."""
+
     type: Literal["correction"] = "correction"
     sighting: str
     track: str
@@ -99,7 +121,7 @@ class Correction(Recorded):
     by: Literal["model", "person"] = "model"
 
 
-class Losses(Strict):
+class Losses(Sent):
     """What the box has had to give up, since its state began."""
 
     frames: int = 0
@@ -109,7 +131,7 @@ class Losses(Strict):
     sightings: int = 0
 
 
-class StorageStatus(Strict):
+class StorageStatus(Sent):
     state: Literal["ok", "low", "failing"]
     detail: str
     free_megabytes: int
@@ -119,6 +141,8 @@ class StorageStatus(Strict):
 
 
 class Status(Event):
+    """The box's health. Its last will sets `online` false."""
+
     type: Literal["status"] = "status"
     online: bool
     stream: str
@@ -138,6 +162,8 @@ class Status(Event):
 
 
 class CameraStatus(Event):
+    """A camera's health. It holds only while the box is online."""
+
     type: Literal["camera_status"] = "camera_status"
     camera: str
     online: bool
@@ -151,7 +177,24 @@ class CameraStatus(Event):
         return f"camera/{self.camera}/status"
 
 
+class LastCow(Event):
+    """A camera's latest sighting, as it stands after corrections. `cow` is null if she is unknown."""
+
+    type: Literal["last_cow"] = "last_cow"
+    camera: str
+    sighting: str
+    cow: str | None
+    tag: str | None
+    name: str | None
+
+    @property
+    def topic(self) -> str:
+        return f"camera/{self.camera}/last_cow"
+
+
 class LastSeen(Event):
+    """Where a cow was last. An empty message clears it when she is merged away or retired."""
+
     type: Literal["last_seen"] = "last_seen"
     cow: str
     camera: str
@@ -167,5 +210,7 @@ def last_seen_topic(cow: str) -> str:
 
 
 class ReplayRequest(Strict):
+    """Asks for the record after this `seq` once more."""
+
     after: int = Field(ge=0, lt=2**63, strict=True)
     stream: str | None = None

@@ -12,6 +12,7 @@ from coatprint.herd.store import HerdStore, Stay
 from coatprint.herd.verdicts import Change, Corrected, Described, Merged, Sighted, Verdict
 from coatprint.messaging import events
 from coatprint.messaging.events_file import EventsFile
+from coatprint.messaging.home_assistant import Discovery
 from coatprint.messaging.outbox import Outbox
 from coatprint.messaging.publisher import Publisher
 from coatprint.times import is_plausible
@@ -37,12 +38,17 @@ class Reporter:
         guessed_clocks: Collection[str] = (),
         is_run: bool = True,
         clock: Clock | None = None,
+        discovery: Discovery | None = None,
     ) -> None:
         """`guessed_clocks` are the cameras whose recordings do not say when they were made.
 
         What is recorded outside a run is kept for the next run's events file. Only live times have a `clock`.
         """
-        self.sightings: Counter[str] = Counter()  # by status
+        self.sightings: Counter[tuple[str, str]] = Counter()  # by camera and status
+        self.cameras: dict[str, events.CameraStatus] = {}
+        self._discovery, self._has_news = discovery, True
+        self._last_cows: dict[str, events.LastCow] = {}
+        self._latest: dict[str, str] = {}  # Each camera's last sighting of this run.
         self._box, self._outbox, self._publisher, self._file = box, outbox, publisher, file
         self._guessed_clocks, self._is_run, self._clock = guessed_clocks, is_run, clock
         self._told: dict[str, _Told] = {}
@@ -92,10 +98,14 @@ class Reporter:
             match change:
                 case Described(cow, tag, name, retired):
                     event = events.Cow(**common, cow=cow, tag=tag, name=name, retired=retired)
+                    self._changed_cows.add(cow)
+                    if retired:
+                        self._last_seen.pop(cow, None)
                 case Sighted(stay, verdict):
                     assert track
                     event = self._sighting(stay, verdict, track, final)
-                    self.sightings[verdict.status] += 1
+                    self.sightings[stay.camera, verdict.status] += 1
+                    self._latest[stay.camera] = stay.id
                     self._saw(verdict.cow, stay)
                 case Corrected(stay, cow, tag, by):
                     event = events.Correction(
@@ -109,6 +119,7 @@ class Reporter:
                         self._saw(into, last)
                     self._changed_cows.add(cow)
             self._outbox.append(event)
+            self._has_news = True
         if self._is_run:
             self._outbox.mark_delivered("file", self._written if self._file else self._outbox.last_seq())
 
@@ -127,8 +138,14 @@ class Reporter:
         if self._publisher:
             for cow in self._changed_cows:
                 self._publisher.retain(events.last_seen_topic(cow), self._last_seen_payload(cow))
+            if self._store and self._discovery:
+                for topic, payload in self._discovery.news(self._store, self._changed_cows).items():
+                    self._publisher.retain(topic, payload)
+            for camera in self.cameras if self._has_news else ():
+                self._send_last_cow(camera)
             self._publisher.wake()
         self._changed_cows.clear()
+        self._has_news = False
         if self._file:
             before = self._written
             for seq, _, payload in self._outbox.after(before):
@@ -147,17 +164,37 @@ class Reporter:
     def camera_status(
         self, camera: str, health: Health, last_frame: float | None = None, skipped_frames: int = 0
     ) -> None:
+        is_first = camera not in self.cameras
+        self.cameras[camera] = status = events.CameraStatus(
+            **self._envelope(time.time()),
+            camera=camera,
+            online=health.has_frames,
+            state=health.state,
+            detail=health.detail,
+            last_frame=None if last_frame is None else last_frame + self.skew,
+            skipped_frames=skipped_frames,
+        )
         if self._publisher:
-            status = events.CameraStatus(
-                **self._envelope(time.time()),
-                camera=camera,
-                online=health.has_frames,
-                state=health.state,
-                detail=health.detail,
-                last_frame=None if last_frame is None else last_frame + self.skew,
-                skipped_frames=skipped_frames,
-            )
             self._publisher.retain(status.topic, status.payload())
+            if is_first:
+                self._send_last_cow(camera)
+
+    def _send_last_cow(self, camera: str) -> None:
+        store = self._store
+        if not (self._publisher and store and (last := store.last_on(camera, self._latest.get(camera)))):
+            return
+        (stay, cow), before = last, self._last_cows.get(camera)
+        event = events.LastCow(
+            **self._envelope(stay.end + stay.skew, camera),
+            camera=camera,
+            sighting=stay.id,
+            cow=cow,
+            tag=cow and store.tag_of(cow),
+            name=cow and store.name_of(cow),
+        )
+        if before is None or before.model_copy(update={"id": event.id}) != event:
+            self._last_cows[camera] = event
+            self._publisher.retain(event.topic, event.payload())
 
     def _envelope(self, time: float, camera: str | None = None) -> dict[str, Any]:
         return {

@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from coatprint import state
 from coatprint.errors import CoatprintError
 from coatprint.files import sync, write_atomically
 from coatprint.inference.bundle import STARTER, Bundle, Damaged
-from coatprint.inference.manifest import FILE_NAME, Calibration, Role
+from coatprint.inference.manifest import FILE_NAME, ROLES, Calibration, ModelSpec, Role
+from coatprint.times import format_time
 
 KEPT_INSTALLS, KEPT_ROLLED_BACK = 5, 2
 FOLDER = "models"
@@ -87,6 +89,25 @@ def bundle_for(role: Role, install: Install, folder: Path, override: Path | None
     if override and role in (bundle := Bundle.open(override)).manifest.specs:
         return bundle
     return stored_bundle(folder, getattr(install, role))
+
+
+def origin_of(spec: ModelSpec) -> str:
+    return "the starter" if spec.is_starter else "adapted to a farm" if spec.is_adapted else "imported"
+
+
+def models_in_use(
+    database: sqlite3.Connection, folder: Path, override: Path | None
+) -> dict[Role, dict[str, Any]]:
+    active, models = standing(database)[0], {}
+    for role in ROLES:
+        spec = (bundle := bundle_for(role, active, folder, override)).manifest.specs[role]
+        is_installed = bundle.folder not in (STARTER, override)
+        models[role] = {
+            "origin": origin_of(spec),
+            "installed": format_time(active.time) if is_installed else None,
+            "sha256": spec.model.sha256,
+        }
+    return models
 
 
 @contextmanager

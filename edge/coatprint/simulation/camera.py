@@ -65,4 +65,5 @@ def photograph(rng: Rng, light: Floats, sensor: Sensor) -> Image:
 def retoned(rng: Rng, image: Image) -> Image:
     """Return the picture as a camera with another tone curve would have taken it."""
     curve = np.linspace(0, 1, 256) ** np.exp(rng.normal(0, 0.2)) * 255 * np.exp(rng.normal(0, 0.15))
-    return np.clip(curve, 0, 255).round().astype(np.uint8)[image]
+    toned: Image = np.clip(curve, 0, 255).round().astype(np.uint8)[image]
+    return toned

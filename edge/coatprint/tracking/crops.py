@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from coatprint.arrays import Image
-from coatprint.frame import Frame, as_grey
+from coatprint.frame import Frame, Picture, as_grey
 from coatprint.tracking.coat import MARGIN, MAX_SHOTS, without_margin
 from coatprint.tracking.geometry import Torso, covered, in_view, resize
 from coatprint.tracking.track import Track
@@ -32,10 +32,14 @@ def take_crop(frame: Frame, track: Track, neighbours: Sequence[Torso], sure_scor
         and sum(covered(torso, other) for other in neighbours) <= MAX_COVERED
     ):
         return None
-    box = torso.grown(MARGIN)
-    length = min(MAX_CROP_PIXELS, box.length * frame.size[0])
-    crop = frame.colour(box, (round(length), max(8, round(length * box.width / box.length))))
+    crop = with_margin(frame, torso)
     return crop if blur(without_margin(crop)) <= MAX_BLUR else None
+
+
+def with_margin(picture: Picture, torso: Torso) -> Image:
+    box = torso.grown(MARGIN)
+    length = min(MAX_CROP_PIXELS, box.length * picture.size[0])
+    return picture.colour(box, (round(length), max(8, round(length * box.width / box.length))))
 
 
 def _is_due(track: Track) -> bool:

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -128,21 +129,23 @@ class Track:
 
     def place_at(self, time: float) -> Torso | None:
         """Return where she was, or None if she was not in view during this part."""
-        times, torsos = zip(*self.whole_path(), strict=True)
-        if not times[0] <= time <= times[-1] + LONG_GAP:
-            return None
-        # While she stands her path has no points, so she left the last one only just before the next.
-        after = min(bisect.bisect_left(times, time), len(times) - 1)
-        before = max(after - 1, 0)
-        span = min(times[after] - times[before], 1.0)
-        share = min(max(1 - (times[after] - time) / span, 0), 1) if span else 1
-        x, y = np.add(
-            np.multiply(torsos[before][:2], 1 - share), np.multiply(torsos[after][:2], share)
-        ).tolist()
-        return Torso(x, y, *torsos[after][2:])
+        return place_on(self.whole_path(), time)
 
     def begin_next_part(self) -> None:
         self.path = [(self.seen, self.torso)]
+
+
+def place_on(path: Sequence[tuple[float, Torso]], time: float) -> Torso | None:
+    times, torsos = zip(*path, strict=True)
+    if not times[0] <= time <= times[-1] + LONG_GAP:
+        return None
+    # While she stands her path has no points, so she left the last one only just before the next.
+    after = min(bisect.bisect_left(times, time), len(times) - 1)
+    before = max(after - 1, 0)
+    span = min(times[after] - times[before], 1.0)
+    share = min(max(1 - (times[after] - time) / span, 0), 1) if span else 1
+    x, y = np.add(np.multiply(torsos[before][:2], 1 - share), np.multiply(torsos[after][:2], share)).tolist()
+    return Torso(x, y, *torsos[after][2:])
 
 
 def head_log_odds(detection: Detection) -> float:

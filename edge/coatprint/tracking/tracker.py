@@ -36,7 +36,7 @@ class Tracker:
         self._ids = (f"{id_prefix}-{number}" for number in itertools.count(1))
         self.sure_score = sure_score
         self._time, self._footage = math.inf, ""
-        self._region = region or WHOLE_PICTURE
+        self.region = region
         self._tracks: list[Track] = []
         self._outside_region: list[Torso] = []
 
@@ -147,7 +147,7 @@ class Tracker:
         return ended
 
     def _watches(self, torso: Torso, aspect: float) -> bool:
-        return inside(self._region, torso.x, torso.y / aspect)
+        return inside(self.region or WHOLE_PICTURE, torso.x, torso.y / aspect)
 
     def _patience(self, track: Track, time: float) -> float:
         if not track.confirmed:

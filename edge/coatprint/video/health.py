@@ -1,7 +1,7 @@
 """What is the matter with a live camera, from its connection and from its pictures."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -31,6 +31,33 @@ class Health:
 
 
 @dataclass
+class Traffic:
+    """What a stream's packets say about it. Times are the stream's own."""
+
+    codec: str = ""
+    key_interval: float | None = None
+    _packets: int = 0
+    _first: float = math.inf
+    _last: float = -math.inf
+    _last_key: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        return max(0, self._last - self._first)
+
+    @property
+    def fps(self) -> float | None:
+        return (self._packets - 1) / self.seconds if self.seconds else None
+
+    def count(self, stamp: float, is_key: bool) -> None:
+        self._packets += 1
+        self._first, self._last = min(self._first, stamp), max(self._last, stamp)
+        if is_key:
+            self.key_interval = None if self._last_key is None else stamp - self._last_key
+            self._last_key = stamp
+
+
+@dataclass
 class Link:
     """What a camera's own thread knows. Times are monotonic."""
 
@@ -38,6 +65,7 @@ class Link:
     alive: float = math.inf  # When the thread last came back from a library; infinite while it only waits.
     lagged: float = -math.inf  # When it last dropped video to keep up.
     skipped: int = 0  # Frames that were due and never analysed.
+    traffic: Traffic = field(default_factory=Traffic)
 
 
 class Monitor:

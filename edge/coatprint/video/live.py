@@ -22,7 +22,7 @@ from coatprint.video import logins
 from coatprint.video.batching import Batcher
 from coatprint.video.decoders import Decoders
 from coatprint.video.decoding import DecoderError, Feed, Needs, all_frames, stamp_of
-from coatprint.video.health import Health, Link
+from coatprint.video.health import Health, Link, Traffic
 from coatprint.video.logins import Account
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ class LiveCameras:
             account = accounts[replace(address, path="") if address.user else name]
             feed = Feed(name, hz, camera.torso_length[0], lambda _: time.monotonic(), clock.at, needs)
             reader = _Reader(
-                address, camera, account, feed, decoders, self._batcher, self.links[name], self._stopping
+                address, cameras, account, feed, decoders, self._batcher, self.links[name], self._stopping
             )
             self._threads.append(threading.Thread(target=reader.keep_reading, name=name, daemon=True))
         for thread in self._threads:
@@ -107,13 +107,17 @@ class LiveCameras:
 @dataclass
 class _Reader:
     address: Address
-    camera: Camera
+    cameras: Mapping[str, Camera]  # A torso length may be changed in it meanwhile.
     account: Account
     feed: Feed
     decoders: Decoders
     batcher: Batcher
     link: Link
     stopping: threading.Event
+
+    @property
+    def camera(self) -> Camera:
+        return self.cameras[self.feed.camera]
 
     def keep_reading(self) -> None:
         link, wait = self.link, RETRY_SECONDS[0]
@@ -166,6 +170,7 @@ class _Reader:
             return time.monotonic() if stamp is None else min(time.monotonic(), clock.captured(stamp))
 
         stream, feed = container.streams.video[0], replace(self.feed, seconds_of=captured)
+        link.traffic = Traffic(stream.codec_context.name)
         with ExitStack() as stack:
             decoder = stack.enter_context(closing(self.decoders.open(stream, feed)))
             behind_since: float | None = None
@@ -182,6 +187,7 @@ class _Reader:
                         f"{address} sends no picture that decodes. Is it encrypted? Trying again.",
                     )
                 if (stamp := stamp_of(stream, packet)) is not None:
+                    link.traffic.count(stamp, packet.is_keyframe)
                     behind_since = (behind_since or now) if clock.observe(stamp, now) > MAX_DELAY else None
                 behind = now - (behind_since or now)
                 if behind > MAX_SECONDS_BEHIND:
@@ -189,8 +195,11 @@ class _Reader:
                 if behind > CATCH_UP_SECONDS or (needs_key_frame and not packet.is_keyframe):
                     needs_key_frame, link.lagged = True, now
                     continue
-                if needs_key_frame:
+                if needs_key_frame or (
+                    packet.is_keyframe and feed.torso_length != self.camera.torso_length[0]
+                ):
                     stack.close()
+                    feed = replace(feed, torso_length=self.camera.torso_length[0])
                     decoder = stack.enter_context(closing(self.decoders.open(stream, feed)))
                     needs_key_frame, pictures = False, 0
                 for frame in decoder.decode(packet, None if stamp is None else clock.captured(stamp)):

@@ -16,6 +16,7 @@ from coatprint.frame import Frame
 from coatprint.times import format_time, is_plausible, parse_time
 from coatprint.video.decoders import Decoders
 from coatprint.video.decoding import Feed, Needs, all_frames, stamp_of
+from coatprint.video.health import Traffic
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +28,10 @@ class Recording:
     """A video file that has been checked to hold video."""
 
     def __init__(self, camera: str, path: Path, start: float | None, hz: float, torso_length: float) -> None:
-        self.camera, self.path, self._hz, self._torso_length = camera, path, hz, torso_length
+        self.camera, self.path, self._hz, self.torso_length = camera, path, hz, torso_length
         with self._open() as container:
             stream = container.streams.video[0]
-            self.duration = _duration(container, stream)
+            self.duration, self.fps = _duration(container, stream), float(stream.guessed_rate or 25)
             digest = hashlib.sha256()
             with suppress(av.FFmpegError):  # Decoding reports the damage.
                 for packet in itertools.islice(container.demux(stream), _FINGERPRINT_PACKETS):
@@ -48,6 +49,16 @@ class Recording:
                 "%s does not say when it was recorded, so it is taken to start at %s, "
                 "by its file date. %s", self.path, format_time(self.start), remedy,
             )  # fmt: skip
+
+    def traffic(self, seconds: float) -> Traffic:
+        """Go over the packets of its first seconds."""
+        with self._open() as container, suppress(av.FFmpegError):
+            stream = container.streams.video[0]
+            traffic = Traffic(stream.codec_context.name)
+            for packet in itertools.takewhile(lambda _: traffic.seconds < seconds, container.demux(stream)):
+                if (stamp := stamp_of(stream, packet)) is not None:
+                    traffic.count(stamp, packet.is_keyframe)
+        return traffic
 
     def _open(self) -> av.container.InputContainer:
         path = self.path
@@ -81,7 +92,7 @@ class Recording:
             feed = Feed(
                 self.camera,
                 self._hz,
-                self._torso_length,
+                self.torso_length,
                 timeline.advance,
                 lambda seconds: self.start + seconds,
                 needs,

@@ -58,17 +58,20 @@ def take_sample(database: sqlite3.Connection) -> Sample:
         if hers := [resize(as_grey(without_margin(crop)), CROP_SIZE) for crop in store.crops(look)]:
             records.append(record)
             crops.append(hers)
+    # What a person has said to be one cow counts as one visit, and is always learned from.
+    vouched = {each.visit: each.cow for each in records if each.is_fixed}
+    visits = [vouched.get(each.visit) or each.visit for each in records]
     visit, cow = (
         np.unique(np.array(keys, str), return_inverse=True)[1]
-        for keys in ([each.visit for each in records], [each.cow or each.visit for each in records])
+        for keys in (visits, [each.cow or each.visit for each in records])
     )
     return Sample(
         np.array([crop for hers in crops for crop in hers], np.uint8),
         np.cumsum([0, *map(len, crops)]),
         visit,
         cow,
-        _held_out([each.visit for each in records]),
-        _apart(records, visit, Routes(database)),
+        _held_out(visits) & np.array([each.visit not in vouched for each in records], bool),
+        _apart(records, visit, Routes(database)) | _told_apart(records, visit, store),
     )
 
 
@@ -92,13 +95,24 @@ def _chosen(store: HerdStore) -> list[tuple[Record, int]]:
         : int(MAX_LOOKS * UNNAMED_SHARE)
     ]
     ranked = [
-        (number // 2, each)
+        (-1 if each[0].is_fixed else number // 2, each)
         for visits in by_cow.values()
-        for number, each in [(n, each) for n, visit in enumerate(visits.values()) for each in visit][
-            :LOOKS_OF_A_COW
-        ]
+        for place, (number, each) in enumerate(
+            (n, e) for n, visit in enumerate(visits.values()) for e in visit
+        )
+        if place < LOOKS_OF_A_COW or each[0].is_fixed
     ]
     return (unnamed + [each for _, each in sorted(ranked, key=lambda pair: pair[0])])[:MAX_LOOKS]
+
+
+def _told_apart(records: list[Record], visit: Floats, store: HerdStore) -> Floats:
+    apart, hers = np.zeros((len(set(visit)),) * 2, bool), defaultdict(list)
+    for record, number in zip(records, visit, strict=True):
+        hers[record.cow].append(number)
+    for cow in filter(None, hers):
+        for other in store.told_apart_from(cow) & hers.keys() - {cow}:
+            apart[np.ix_(hers[cow], hers[other])] = True
+    return np.asarray((apart | apart.T) & ~np.eye(len(apart), dtype=bool))
 
 
 def _apart(records: list[Record], visit: Floats, routes: Routes) -> Floats:

@@ -59,6 +59,6 @@ def batches(rng: Rng, _steps: Iterator[int], size: int, uses: int = 3) -> Iterat
 def _recut(rng: Rng, crop: Image) -> Image:
     """Move the box a little, as the next frame's would be."""
     centre = np.subtract(CROP_SIZE, 1) / 2
-    warp = cv2.getRotationMatrix2D(centre.tolist(), rng.normal(0, 1.5), np.exp(rng.normal(0, 0.03)))
+    warp: Floats = cv2.getRotationMatrix2D(centre.tolist(), rng.normal(0, 1.5), np.exp(rng.normal(0, 0.03)))
     warp[:, 2] += rng.normal(0, (1.5, 0.8))
     return cv2.warpAffine(crop, warp, CROP_SIZE, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)

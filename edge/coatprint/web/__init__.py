@@ -1,0 +1,1 @@
+"""The page, its JSON API, and the endpoints for monitoring."""
