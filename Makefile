@@ -1,6 +1,8 @@
-PYTHON ?= python3
 BIN := .venv/bin
 JETSON := $(wildcard /etc/nv_tegra_release)
+# ONNX Runtime has no build for a later Python than this. A Jetson's TensorRT is for its system's own.
+PINNED := python$(file <.python-version)
+PYTHON ?= $(if $(JETSON),python3,$(shell $(PINNED) -c '' 2>/dev/null && echo $(PINNED) || echo python3))
 
 .PHONY: demo test test-live test-runtime test-jetpack6 test-training test-trainers test-adapting test-home-assistant test-gpu bench-page soak lint servers gstreamer gpu
 

@@ -41,6 +41,10 @@ earliest: dict[str, int] = {}  # the lowest from which it still has all,
 stuck: dict[str, tuple[int, int]] = {}  # and where we have been waiting, for how many rounds.
 
 
+def subscribe(client: mqtt.Client, *_: Any) -> None:
+    client.subscribe([(f"coatprint/+/{topic}", 1) for topic in ("status", "herd/+", "camera/+/sighting")])
+
+
 def hear(event: dict[str, Any]) -> None:
     box, stream = event["box"], event["stream"]
     if not sql("SELECT 1 FROM boxes WHERE box = ? AND stream = ?", (box, stream)).fetchone():
@@ -81,8 +85,7 @@ def mend_gaps(client: mqtt.Client) -> None:
 
 client = mqtt.Client(CallbackAPIVersion.VERSION2)
 client.username_pw_set(os.environ.get("MQTT_USER"), os.environ.get("MQTT_PASSWORD"))
-topics = [(f"coatprint/+/{topic}", 1) for topic in ("status", "herd/+", "camera/+/sighting")]
-client.on_connect = lambda *_: client.subscribe(topics)
+client.on_connect = subscribe
 client.on_message = lambda _client, _data, message: hear(json.loads(message.payload))
 client.connect_async(sys.argv[2], int(sys.argv[3]) if sys.argv[3:] else 1883)
 mended = time.monotonic()

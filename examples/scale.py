@@ -37,6 +37,10 @@ def weigh(kilograms: float) -> dict[str, Any]:
     }
 
 
+def subscribe(client: mqtt.Client, *_: Any) -> None:
+    client.subscribe([(CAMERA, 0), (WEIGHTS, 0)])
+
+
 def hear(_client: mqtt.Client, _data: None, message: mqtt.MQTTMessage) -> None:
     now = time.monotonic()
     for track in [track for track, (heard, _) in in_view.items() if now - heard > STALE_SECONDS]:
@@ -55,7 +59,7 @@ def hear(_client: mqtt.Client, _data: None, message: mqtt.MQTTMessage) -> None:
 
 client = mqtt.Client(CallbackAPIVersion.VERSION2)
 client.username_pw_set(os.environ.get("MQTT_USER"), os.environ.get("MQTT_PASSWORD"))
-client.on_connect = lambda *_: client.subscribe([(CAMERA, 0), (WEIGHTS, 0)])
+client.on_connect = subscribe
 client.on_message = hear
 client.connect_async(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 1883)
 client.loop_forever(retry_first_connection=True)

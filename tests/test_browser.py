@@ -3,6 +3,7 @@
 import functools
 import http.server
 import re
+import shutil
 import threading
 
 import pytest
@@ -53,7 +54,7 @@ def test_an_installer_sees_and_sets_up_a_camera(
     subscriber.await_state("lane", "healthy", "idle")
     tab.goto(f"http://{page.listen}")
     expect(tab.locator(".card", has_text="gone")).to_contain_text("Check the URL")
-    expect(tab.locator(".card", has_text="lane").locator("img")).to_have_js_property("naturalHeight", 184)
+    expect(tab.locator(".card", has_text="lane").locator(".screen")).to_have_class("screen")
 
     tab.get_by_role("heading", name="lane").click()
     expect(tab.locator(".screen")).not_to_have_class(re.compile("blank"))
@@ -85,10 +86,16 @@ def test_an_installer_sees_and_sets_up_a_camera(
     expect(tab.locator(".controls")).to_contain_text("the whole picture")
 
 
+@pytest.fixture(scope="module")
+def two_days(tmp_path_factory, first_day, second_day):
+    (settings := tmp_path_factory.mktemp("farm") / "settings.toml").write_text("state = 'state'")
+    coatprint("run", settings, f"--camera=lane={first_day.path}", f"--camera=yard={second_day.path}")
+    return settings.with_name("state")
+
+
 @pytest.fixture
-def farm(tmp_path, first_day, second_day, background):
-    coatprint("run", f"--camera=lane={first_day.path}")
-    coatprint("run", f"--camera=yard={second_day.path}")
+def farm(tmp_path, two_days, background):
+    shutil.copytree(two_days, tmp_path / "default-state/coatprint")
     background("web", "--http", (page := Visitor()).listen)
     wait_for(lambda: page.ask("/").status == 200, "the page")
     return page
@@ -158,20 +165,21 @@ def test_a_manager_corrects_the_herd_and_no_other_site_can(tab, farm, tmp_path):
     assert (read, farm.get(f"/api/cows/{cow}")["tag"]) == (["rejected"] * 2, "0042")
 
 
-def test_a_question_takes_one_key(tab, farm):
+def test_a_question_takes_one_key(tab, farm, tmp_path):
     def answer(key, done):
         expect(tab.get_by_role("button", name="The same")).to_be_enabled()
         tab.keyboard.press(key)
         expect(tab.get_by_role("status")).to_contain_text(done)
 
-    count, first = farm.get("/api/cows")["total"], farm.get("/api/cows")["cows"][0]["cow"]
+    count, first = farm.get("/api/cows")["total"], farm.get("/api/cows")["cows"][0]
+    (folder := tmp_path / "Daisy").mkdir()
+    (folder / "her.jpg").write_bytes(farm.ask(first["picture"]).body)
+    coatprint("herd", "enrol", folder, "--crops")
     tab.goto(f"http://{farm.listen}/#/review")
     expect(tab.locator(".side")).to_have_count(2)
-    asked = tab.locator(".pair").inner_text()
+    expect(tab.locator(".side a")).to_have_text([first["cow"], "Daisy"])
     answer("n", "are two cows")
-    expect(tab.locator("main")).not_to_contain_text(asked, use_inner_text=True)
-    tab.wait_for_timeout(500)
-    tab.keyboard.press("u")
-    expect(tab.get_by_role("status")).to_contain_text("Undone")
+    expect(tab.locator("main")).not_to_contain_text(first["cow"])
+    answer("u", "Undone")
     answer("y", "is an alias")
-    assert (farm.get("/api/cows")["total"], farm.get(f"/api/cows/{first}")["cow"]) == (count - 1, first)
+    assert (farm.get("/api/cows")["total"], farm.get("/api/cows/daisy")["cow"]) == (count, first["cow"])

@@ -43,16 +43,17 @@ def drawn(picture: Picture, marks: Iterable[Mark], most_width: int) -> Image:
         )
         ends = np.array([front, tip]).round().astype(int).tolist()
         cv2.arrowedLine(image, ends[0], ends[1], colour, pen, cv2.LINE_AA, tipLength=0.45)
-        _write(image, mark.label, round(torso.x), int(corners[:, 1].min()), colour)
+        # Beside her, it would lie on her neighbour.
+        _write(image, mark.label, round(torso.x), round(torso.y - torso.width / 2), colour)
     return image
 
 
-def _write(image: Image, text: str, middle: int, bottom: int, colour: tuple[int, int, int]) -> None:
-    scale = max(0.45, image.shape[1] / 1300)
+def _write(image: Image, text: str, middle: int, top: int, colour: tuple[int, int, int]) -> None:
+    scale = max(0.4, image.shape[1] / 1600)
     pen = max(1, round(1.6 * scale))
     (width, height), _ = cv2.getTextSize(text, _FONT, scale, pen)
     edge = height // 3
     left = max(edge, min(middle - width // 2, image.shape[1] - width - edge))
-    base = max(height + edge, bottom - 2 * edge)
+    base = max(height + edge, top + height)
     cv2.rectangle(image, (left - edge, base - height - edge), (left + width + edge, base + edge), colour, -1)
     cv2.putText(image, text, (left, base), _FONT, scale, INK, pen, cv2.LINE_AA)

@@ -62,7 +62,7 @@ def random_cow(rng: Rng, white_share: float | None = None) -> Cow:
             1 - log_uniform(rng, 0.005, 0.2),
         )
         white_share = kinds[rng.choice(4, p=(0.05, 0.33, 0.5, 0.12))]
-    pigment = np.array(_PIGMENTS[rng.choice(list(_PIGMENTS), p=(0.8, 0.12, 0.08))], np.float32)
+    pigment = np.array(_PIGMENTS[str(rng.choice(list(_PIGMENTS), p=(0.8, 0.12, 0.08)))], np.float32)
     outline = _OUTLINE * np.exp(rng.normal(0, 0.05, len(_OUTLINE)))
     outline = outline ** rng.uniform(0.6, 1.3)
     return Cow(

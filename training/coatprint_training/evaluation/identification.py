@@ -109,7 +109,7 @@ def named_against_wrong(trials: Iterable[tuple[Floats, Floats]], rng: np.random.
         best, is_her = similarities[:, herd].max(axis=1), herd[similarities[:, herd].argmax(axis=1)] == truth
         for total, chosen in ((right, is_her), (wrong, ~is_her)):
             total += chosen.sum() - np.searchsorted(np.sort(best[chosen].astype(float)), bars, side="right")
-        everyone, members = everyone + len(truth), members + np.isin(truth, herd).sum()
+        everyone, members = everyone + len(truth), members + int(np.isin(truth, herd).sum())
     return np.stack([wrong / max(1, everyone), right / max(1, members)])
 
 
