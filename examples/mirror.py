@@ -45,8 +45,10 @@ def subscribe(client: mqtt.Client, *_: Any) -> None:
     client.subscribe([(f"coatprint/+/{topic}", 1) for topic in ("status", "herd/+", "camera/+/sighting")])
 
 
-def hear(event: dict[str, Any]) -> None:
-    box, stream = event["box"], event["stream"]
+def hear(_client: mqtt.Client, _data: None, message: mqtt.MQTTMessage) -> None:
+    box = message.topic.split("/")[1]  # A box that was renamed replays events with its old name.
+    event = json.loads(message.payload) | {"box": box}
+    stream = event["stream"]
     if not sql("SELECT 1 FROM boxes WHERE box = ? AND stream = ?", (box, stream)).fetchone():
         for table in ("events", "boxes", "cows", "sightings"):  # A restored backup: begin again.
             sql(f"DELETE FROM {table} WHERE box = ?", (box,))
@@ -86,7 +88,7 @@ def mend_gaps(client: mqtt.Client) -> None:
 client = mqtt.Client(CallbackAPIVersion.VERSION2)
 client.username_pw_set(os.environ.get("MQTT_USER"), os.environ.get("MQTT_PASSWORD"))
 client.on_connect = subscribe
-client.on_message = lambda _client, _data, message: hear(json.loads(message.payload))
+client.on_message = hear
 client.connect_async(sys.argv[2], int(sys.argv[3]) if sys.argv[3:] else 1883)
 mended = time.monotonic()
 while True:

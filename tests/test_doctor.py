@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from barnyard import coatprint, error_line, ramp
+from coatprint import placements, state
 from coatprint.drawing import NAMED, Mark
 from servers import Mosquitto, StreamingCamera
 
@@ -67,7 +68,19 @@ def test_the_video_has_every_frame_and_a_box_on_each_cow(tmp_path, first_day):
             tail = round(torso.x - torso.length / 2)
             assert drawn[round(torso.y), tail - 14 : tail + 14].any()
     assert "exists" in error_line(*run)
+    coatprint(
+        "run", f"--camera=lane={ramp(tmp_path / 'empty.mp4', seconds=5)}", "--video-out", tmp_path / "b.mkv"
+    )
+    with av.open(tmp_path / "b.mkv") as video:  # It has the same camera and time, and no cow.
+        assert max(np.ptp(each.to_ndarray(format="bgr24")) for each in video.decode(video=0)) < 20
     assert "is for recordings" in error_line("run", "--camera=a=rtsp://127.0.0.1:1/a", "--video-out=a.mp4")
+
+
+def test_a_torso_length_drawn_for_another_picture_does_not_stop_the_box(tmp_path):
+    with state.writing(tmp_path) as database, database:
+        placements.store(database, "lane", placements.Placement(torso_length=0.03))
+    upright = ramp(tmp_path / "upright.mp4", size=(90, 160))
+    assert "goes by its settings" in coatprint("run", "--state", tmp_path, f"--camera=lane={upright}").stderr
 
 
 @pytest.mark.parametrize(("name", "label"), [("Rösli", "Rosli"), ("花子", "42"), (None, "42")])

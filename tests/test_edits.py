@@ -74,6 +74,28 @@ def test_the_model_does_not_merge_what_a_person_split(farm):
     assert {farm.name_of(each) for each in passages} == {cow} == set(farm.store.cows())
 
 
+def test_undoing_a_wrong_merge_holds_though_she_has_passed_since(farm):
+    cow, other = (farm.see(AXES[each]).cow for each in (0, 1))
+    farm.edit(Merging(cow=cow, other=other))
+    for each in (1, 0, 0):
+        read(farm, AXES[each], "7" if each == 0 else "8")
+    farm.edit(Undoing())
+    assert [farm.see(AXES[1]).cow for _ in range(5)] == [other] * 5
+    assert farm.tags[cow] == "7"
+
+
+def test_undoing_takes_back_only_that_edit_but_wherever_it_has_gone(farm):
+    cow, other = (farm.see(AXES[each]).cow for each in (0, 1))
+    for edit in (*[Parting(cow=cow, other=other)] * 2, Undoing()):
+        farm.edit(edit)
+    assert farm.store.were_told_apart(cow, other)
+    farm.edit(Enrolling(crops=[as_jpeg(CROP)], name="Wrong", tag="9"))
+    farm.hear(farm.herd.act_on(Findings([], [(cow, farm.store.cows()[-1])])))
+    assert farm.cows[cow].name == "Wrong"
+    farm.edit(Undoing())
+    assert (farm.cows[cow].name, farm.cows[cow].tag, farm.cows[cow].retired) == (None, None, False)
+
+
 def test_review_asks_about_the_likeliest_faults_and_never_twice(farm):
     def ask():
         return list(questions(farm.database, find_doubts(farm.database)))
@@ -173,7 +195,7 @@ def test_edits_reach_subscribers_from_a_running_box_and_from_a_stopped_one(
     mediamtx, mosquitto, subscriber, loops, running, background
 ):
     running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
-    run = ("run", "--broker", mosquitto.url, f"--camera=lane={mediamtx.url('lane')}")
+    run = ("run", "--box=barn", "--broker", mosquitto.url, f"--camera=lane={mediamtx.url('lane')}")
     box = background(*run)
     cow, other = (
         each["cow"]
@@ -202,6 +224,7 @@ def test_edits_reach_subscribers_from_a_running_box_and_from_a_stopped_one(
     background(*run)
     wait_for(lambda: subscriber.on(f"cow/{cow}/last_seen")[-1] is None, "the retired cow to be cleared")
     wait_for(lambda: subscriber.on("herd/cow")[-1]["retired"], "her state")
+    assert {each["box"] for each in subscriber.record()} == {"barn"}
     assert [(each["into"], each["by"]) for each in subscriber.on("herd/merge")] == [
         (cow, "person"),
         (None, "person"),

@@ -10,7 +10,7 @@ import pytest
 
 from barnyard import coatprint, error_line, read_events
 from coatprint.errors import CoatprintError
-from coatprint.herd.edits import Retagging, Undoing
+from coatprint.herd.edits import Naming, Retagging, Retiring, Undoing
 from coatprint.herd.listing import read_herd, write_herd
 from pasture import AXES, Farm
 
@@ -73,6 +73,33 @@ def test_a_listed_name_follows_its_tag_also_when_that_is_bound_later(farm, tmp_p
     farm.assert_subscriber_agrees()
 
 
+def wears(farm, axis, tag):
+    for _ in range(3):
+        farm.play([passage := farm.visit(AXES[axis])], [(passage, tag)])
+
+
+@pytest.mark.parametrize(
+    "edit", [Retiring(cow="7"), Retagging(cow="7", tag="8"), Naming(cow="7", name="Daisy")], ids=repr
+)
+def test_a_transponder_that_is_used_again_does_not_bring_the_old_name(farm, tmp_path, edit):
+    daisy, heifer = (farm.see(AXES[each]).cow for each in (0, 1))
+    take_in(farm, tmp_path, "tag,name\n7,Daisy")
+    wears(farm, 0, "7")
+    farm.edit(edit)
+    wears(farm, 1, "7")
+    assert (farm.cows[daisy].name, farm.cows[heifer].name, farm.tags[heifer]) == ("Daisy", None, "7")
+
+
+def test_a_list_renames_neither_a_retired_cow_nor_one_that_it_only_numbers(farm, tmp_path):
+    old, heifer, bella = (farm.see(AXES[each]).cow for each in range(3))
+    take_in(farm, tmp_path, f"cow,tag,name,retired\n{old},7,Daisy,true\n{bella},8,Bella,")
+    take_in(farm, tmp_path, "number,EID,name\n411,7,-\n412,8,N/A")
+    wears(farm, 1, "7")
+    assert [farm.cows[cow].name for cow in (old, heifer, bella)] == ["Daisy", "411", "Bella"]
+    farm.edit(Undoing())
+    assert [farm.cows[cow].name for cow in (old, heifer, bella)] == ["Daisy", None, "Bella"]
+
+
 def test_an_export_can_be_edited_and_imported_and_that_undone(farm, tmp_path):
     cows = [farm.see(AXES[each]).cow for each in range(3)]
     take_in(farm, tmp_path, f"cow,tag,name\n{cows[0]},007,=1+1\n{cows[1]},008,\n")
@@ -98,6 +125,8 @@ def test_an_export_can_be_edited_and_imported_and_that_undone(farm, tmp_path):
         ("tag,name\n7,A\n9.99E+14,B", "line 3: tag: a spreadsheet"),
         ("tag,name\n7,A\n7,B", "Line 3: 7 is on line 2 too"),
         ("cow,name\ncaaaaaaaaaaaaa,A", "Line 2: No cow has"),
+        ('tag,name\n7,A\n8,"B\n9,C', "line 3: a quote is not closed"),
+        ("tag,name\n7,Daisy, the big", "line 2: it has more cells"),
         ("born,breed\n2020,HF", "no header"),
     ],
 )

@@ -253,7 +253,7 @@ def test_live_reads_and_temperatures_arrive_over_mqtt(
     tagged = [each for each in subscriber.on("herd/cow") if each["tag"]]
     assert subscriber.on("status")[0]["tag_checks"].keys() == {"same", "other", "unknown"}
     assert all(each["tag"] == each["cow"].upper() + "1" for each in tagged)
-    assert "Ignored a message on input/tag" in box.log.read_text()
+    assert "Ignored a message on coatprint/barn/input/tag" in box.log.read_text()
     with state.reading(tmp_path / "state") as database:
         stored = database.execute("SELECT celsius, night, heading FROM crops ORDER BY rowid DESC").fetchone()
     assert (*stored[:2], abs((stored[2] + 180) % 360 - 180) < 30) == (-4.5, False, True)

@@ -16,7 +16,7 @@ class Bookmark:
     """
 
     def __init__(self, database: sqlite3.Connection, recording: Recording) -> None:
-        self._database, self._recording = database, recording
+        self._database, self._recording, self.source = database, recording, recording.source
         # A file that was run with a guessed time is the same file once it is given a time.
         undated, dated = (
             f"{recording.camera}/{recording.digest}/{start}" for start in (None, recording.start)

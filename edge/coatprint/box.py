@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -52,6 +52,7 @@ from coatprint.web.hosts import Host, Running
 
 log = logging.getLogger(__name__)
 
+LAST_NAME = "name of the last run"
 STOP_PATIENCE, FINISH_PATIENCE = 2.0, 120.0  # Seconds that the broker gets for the last events.
 
 
@@ -109,7 +110,7 @@ class _Box:
         self._settings, self._supervisor, self._decoders = settings, supervisor, decoders
         self._recordings, self._reads = recordings, reads
         self._models = load_models(settings, shelf.standing(database)[0])
-        self._name, self._outbox = box_name(settings, database), Outbox(database)
+        self._name, self._outbox = _name_of_this_run(settings, database), Outbox(database)
         self._herd = herd = open_herd(database, HerdStore(database), self._models, settings)
         # Nobody knows how long a box with a wrong clock was off, so no cow is handed off across that.
         latest = herd.store.latest_time()
@@ -132,9 +133,11 @@ class _Box:
         self._reporter.restore(herd.store)
         self._bookmarks = {recording.camera: Bookmark(database, recording) for recording in recordings}
         self._pipeline = Pipeline(
-            settings.cameras, self._bookmarks, self._models, herd, self._reporter, database, reads, clips,
+            given.cameras, self._bookmarks, self._models, herd, self._reporter, database, reads, clips,
             thermometer, self._storage,
         )  # fmt: skip
+        for name, camera in settings.cameras.items():
+            self._pipeline.place(name, camera)
         self._pipeline.send()
         self._errands = Errands()
         self._running = Running(
@@ -295,7 +298,16 @@ class _Box:
 
 
 def box_name(settings: Settings, database: sqlite3.Connection) -> str:
-    return settings.box or state.settled_fact(database, "box", f"box-{secrets.token_hex(4)}")
+    """For events that are made while it is stopped. Its last run may have had the name from a flag."""
+    return state.read_fact(database, LAST_NAME) or _name_of_this_run(settings, database)
+
+
+def _name_of_this_run(settings: Settings, database: sqlite3.Connection) -> str:
+    name = settings.box or state.settled_fact(database, "box", f"box-{secrets.token_hex(4)}")
+    if name != state.read_fact(database, LAST_NAME):
+        with suppress(sqlite3.OperationalError), database:  # A full disk must not stop the start.
+            state.write_fact(database, LAST_NAME, name)
+    return name
 
 
 def _open_recordings(

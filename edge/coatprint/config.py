@@ -163,6 +163,11 @@ class Http(Login):
             )
         return self
 
+    def login(self) -> str | None:
+        if self.user and not self.secret():
+            raise CoatprintError("The page's password is empty. Set one under [http].")
+        return f"{self.user}:{self.secret()}" if self.user else None
+
 
 class HomeAssistant(Strict):
     discovery: bool = True

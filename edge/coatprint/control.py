@@ -115,6 +115,13 @@ def _serve(server: socketserver.UnixStreamServer) -> None:
                 server.finish_request(connection, asker)
 
 
+def say_if_new(folder: Path) -> None:
+    if not (folder / state.DATABASE).exists():
+        log.info(
+            "No box has run in %s yet. If yours keeps its state elsewhere, give --state or --config.", folder
+        )
+
+
 def is_served(folder: Path) -> bool:
     """Tell whether a box is running. Trying its lock could keep one from starting."""
     with suppress(OSError), socket.socket(socket.AF_UNIX) as connection, _address(folder) as address:

@@ -31,6 +31,7 @@ class Edits:
         )
 
     def make(self, edit: Edit) -> str:
+        control.say_if_new(self._settings.state)
         request = EditRequest(edit=edit).model_dump_json().encode()
         return control.ask(self._settings.state, request, lambda database: self._when_stopped(database, edit))
 

@@ -83,11 +83,18 @@ class Pipeline:
         self._thermometer, self._storage = thermometer or Thermometer(), storage
         self.tag_checks, self.viewfinder = herd.tags.agreement(), Viewfinder()
         self._edited: set[str] | None = None
+        self._given = dict(cameras)
         run = secrets.token_hex(5)  # Makes track ids unique across restarts.
         self._views = {
             name: _View(
                 camera,
-                Tracker(name, f"{name}-{run}", models.detector.spec.sure_score, camera.region),
+                Tracker(
+                    name,
+                    f"{name}-{run}",
+                    models.detector.spec.sure_score,
+                    camera.region,
+                    bookmarks[name].source if name in bookmarks else "",
+                ),
                 bookmarks.get(name),
                 Reader(database, name),
             )
@@ -126,9 +133,7 @@ class Pipeline:
         views = [self._views[frame.camera] for frame in frames]
         detector, timed = self.models.detector, self.stopwatch
         with timed("scale", len(frames)):
-            pictures = [
-                detector.scale(f, v.settings.torso_length) for f, v in zip(frames, views, strict=True)
-            ]
+            pictures = list(map(self._scale, frames, views))
         with timed("detect", len(frames)):
             detections = detector(pictures)
         with timed("track", len(frames)):
@@ -172,6 +177,17 @@ class Pipeline:
                             if track.seen == frame.time
                         ]
                         self.viewfinder.show(frame, marks)
+
+    def _scale(self, frame: Frame, view: _View) -> list[Image]:
+        """What was drawn for another picture must not stop the box, since only its page can take it back."""
+        try:
+            return self.models.detector.scale(frame, view.settings.torso_length)
+        except CoatprintError as error:
+            if view.settings.torso_length == (given := self._given[frame.camera].torso_length):
+                raise
+            log.warning("Camera %s goes by its settings, and not by the page. %s", frame.camera, error)
+            view.settings = view.settings.model_copy(update={"torso_length": given})
+            return self._scale(frame, view)
 
     def _conditions(self, view: _View, frame: Frame, track: Track) -> Conditions:
         is_night = view.daylight.is_night(frame, frame.time)

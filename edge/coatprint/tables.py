@@ -38,8 +38,15 @@ def read_table(path: Path, layout: Layout) -> Iterator[tuple[int, dict[str, str]
         raise CoatprintError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from None
     try:
         first, delimiter, names = _header(path, lines, layout)
-        rows = csv.reader(lines[first:], delimiter=delimiter, skipinitialspace=True)
+        ended = first
+        # A quote that is left open swallows the empty line at the end.
+        rows = csv.reader(
+            [f"{line}\n" for line in (*lines[first:], "")], delimiter=delimiter, skipinitialspace=True
+        )
         for row in rows:
+            if row and first + rows.line_num > len(lines):
+                raise CoatprintError(f"{path}, line {ended + 1}: a quote is not closed. Add or remove one.")
+            ended = first + rows.line_num
             if layout.has_decimals and any(map(str.strip, row[len(names) :])):
                 raise CoatprintError(
                     f"{path}, line {first + rows.line_num}: it has more cells than the header. "

@@ -60,6 +60,12 @@ def _sightings(database: sqlite3.Connection, recording: Recording) -> list[tuple
     wanted = Filter(camera=recording.camera, since=recording.start, until=until)
     for payload, cow in select(database, wanted):
         event = json.loads(payload)
+        if (
+            (stay := store.stay(event["id"]))
+            and "/" in stay.footage
+            and not stay.footage.startswith(recording.source)
+        ):
+            continue
         path = [(parse_time(event["start"]) + seconds, Torso(*torso)) for seconds, *torso in event["path"]]
         found.append((path, Mark(path[0][1], cow, cow and store.tag_of(cow), cow and store.name_of(cow))))
     return sorted(found, key=lambda each: each[0][0][0])

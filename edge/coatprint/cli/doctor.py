@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from coatprint import state
-from coatprint.box import open_decoders
+from coatprint.box import LAST_NAME, open_decoders
 from coatprint.cli.run import settings_of
 from coatprint.config import Settings, find_settings_file
 from coatprint.doctor import cameras, machine
@@ -50,7 +50,7 @@ class _Examination:
         self._decoders, self._install, self._box = Decoders(), Install(), self._settings.box
         self._detector: Detector | None = None
         with suppress(CoatprintError), state.reading(self._settings.state) as database:  # Reported later.
-            self._box = self._box or state.read_fact(database, "box")
+            self._box = self._box or state.read_fact(database, LAST_NAME)
             self._settings = with_placements(self._settings, database)
             self._install = active_in(self._settings.state)
 

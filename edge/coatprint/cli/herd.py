@@ -85,7 +85,7 @@ def _list(database: sqlite3.Connection, options: argparse.Namespace) -> None:
 
 def _show(database: sqlite3.Connection, options: argparse.Namespace) -> None:
     browser, cow = Browser(database), find_cow(HerdStore(database), options.cow)
-    sightings = browser.sightings(min(options.count, 200), cow)[0] if options.count else []
+    sightings = browser.sightings(min(options.count, sys.maxsize - 1), cow)[0] if options.count else []
     _print_cows([browser.cow(cow) | {"sightings": sightings}], options.json)
     if not options.json:
         print(f"\n{'TRACK':<32} PICTURES  SEEN")

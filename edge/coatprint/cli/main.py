@@ -63,7 +63,7 @@ def _herd_parsers(herd: argparse.ArgumentParser) -> dict[str, argparse.ArgumentP
     }
     for action in ("show", "name", "tag", "merge", "split", "apart", "confirm", "retire"):
         parsers[action].add_argument("cow", metavar="COW", help="her id, ear tag or name")
-    parsers["show"].add_argument("--count", type=count, default=20, help="of sightings, up to 200")
+    parsers["show"].add_argument("--count", type=count, default=20, help="of sightings (20)")
     parsers["name"].add_argument("name", metavar="NAME", nargs="?")
     parsers["tag"].add_argument("tag", metavar="TAG", nargs="?")
     parsers["merge"].add_argument("other", metavar="COW")

@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 import paho.mqtt.client as mqtt
 
@@ -21,6 +22,9 @@ from coatprint.messaging.events import whole_topic
 def check_broker(settings: Settings, box: str) -> Iterator[Finding]:
     if settings.broker:
         yield _round_trip(settings.broker, box, "")
+        return
+    if settings.cameras and all(isinstance(each.source, Path) for each in settings.cameras.values()):
+        yield Finding("ok", "broker", "None is set, so recordings publish nothing.")
         return
     port = DEFAULT_PORTS["mqtt"]
     try:

@@ -68,7 +68,7 @@ def check_clock(_: Settings) -> Iterator[Finding]:
 def check_page(settings: Settings) -> Iterator[Finding]:
     if (listen := settings.http.listen or DEFAULT_LISTEN) == "off":
         return
-    settings.http.secret()
+    settings.http.login()
     host, port = host_and_port(listen)
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()

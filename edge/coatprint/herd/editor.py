@@ -44,8 +44,11 @@ class Editor:
         if isinstance(edit, edits.Undoing):
             done = self._journal.undo()
         else:
-            self._before = before = Before(action=edit.action)
+            self._before = before = Before(action=edit.action, last_look=self._store.last_look())
             before.done = done = self._do(edit)
+            for cow, was in before.cows.items():
+                was.kept_name = was.name == self._register.names.get(cow)
+                was.kept_tag = (was.tag, was.is_tag_fixed) == (self._tags.of(cow), self._tags.is_fixed(cow))
             self._journal.keep(before)
         return done, [
             replace(each, by="person") if isinstance(each, Merged | Corrected) else each
@@ -78,7 +81,7 @@ class Editor:
     def _do(self, edit: edits.Edit) -> str:
         match edit:
             case edits.Naming(cow=given, name=name):
-                self._register.name(cow := self._find(given, in_herd=False), name)
+                self._name(cow := self._find(given, in_herd=False), name)
                 return f"{cow} is called {name}." if name else f"{cow} has no name."
             case edits.Retagging(cow=given, tag=tag):
                 self._tag(cow := self._find(given, in_herd=False), tag)
@@ -87,6 +90,7 @@ class Editor:
                 return self._merge(*self._pair(given, other))
             case edits.Parting(cow=given, other=other):
                 cow, other = self._pair(given, other)
+                self._before.were_apart = self._store.were_told_apart(cow, other)
                 self._store.tell_apart(cow, other, True)
                 return f"{cow} and {other} are two cows."
             case edits.Splitting(cow=given, tracks=tracks):
@@ -119,8 +123,14 @@ class Editor:
     def _tag(self, cow: str, tag: str | None) -> None:
         if tag and (loser := self._tags.holder(tag)):
             self._remember(loser)
+        for each in (self._tags.of(cow), tag):  # Her listed name may pass from one to the other.
+            self._list(each, self._tags.listed_name(each))
         self._register.tag(cow, tag)
         self._tags.fix(cow, True)
+
+    def _name(self, cow: str, name: str | None) -> None:
+        self._list(self._tags.of(cow), None)
+        self._register.name(cow, name)
 
     def _vouch(self, cow: str, records: Iterable[Record] = ()) -> None:
         """Mark these sightings, and the one that her id was given for, as one cow. Adapting learns that."""
@@ -143,7 +153,7 @@ class Editor:
         if not looks or register.gallery.looks(cow).keys() <= {look.id for look in looks}:
             raise CoatprintError("Each of the two cows needs a sighting with pictures. Choose other tracks.")
         before.moved = {each.stay.id: store.as_recorded(each.stay.id) for each in records}
-        before.made = made = register.set_apart(records)
+        before.made = made = register.set_apart(records, self._time)
         assert made
         self.touched.add(made)
         for record in records:
@@ -155,6 +165,8 @@ class Editor:
     def _retire(self, cow: str) -> None:
         for look in self._before.cows[cow].looks[1:]:  # Their room is free for others.
             self._register.forget(look)
+        self._list(self._tags.of(cow), None)  # Her transponder may go to a heifer.
+        self._tags.fix(cow, False)
         self._store.retire(cow, True)
         self._register.describe(cow)
 
@@ -163,13 +175,14 @@ class Editor:
         crops = [crop for jpeg in edit.crops if (crop := from_jpeg(jpeg)) is not None]
         if not crops:
             raise CoatprintError("Enrolling takes at least one photo.")
-        known = self._meant(edit.tag, edit.name, self._by_name())
+        known = self._meant(edit.tag, [edit.name], self._by_name())
         cow = known and self._find(known)
         looks = list(map(self._keep_photo, crops, self._embed(map(without_margin, crops))))
         if not cow:
             self._before.made = cow = register.enrol(looks[0], self._time)
             assert cow
             self.touched.add(cow)
+            self._remember(cow)
         for look in looks:
             store.name_sighting(look.stay.id, cow)
             register.learn(cow, look)
@@ -190,53 +203,67 @@ class Editor:
             cows[name.casefold()] += [] if self._store.is_retired(cow) else [cow]
         return cows
 
-    def _meant(self, tag: str | None, name: str | None, by_name: Mapping[str, list[str]]) -> str | None:
-        """Return the cow with this tag, or else the one with this name. Another tag means a namesake."""
-        if holder := self._tags.holder(tag or ""):
+    def _meant(
+        self, tag: str | None, names: Iterable[str | None], by_name: Mapping[str, list[str]]
+    ) -> str | None:
+        """Return the cow with this tag, or else with such a name. Another tag means a namesake."""
+        if (holder := self._tags.holder(tag or "")) and not self._store.is_retired(holder):
             return holder
-        cows = [cow for cow in by_name.get((name or "").casefold(), ()) if not (tag and self._tags.of(cow))]
-        if len(cows) > 1:
-            raise CoatprintError(f"{name!r} may be {' or '.join(cows[:3])}. Give her tag or id too.")
-        return next(iter(cows), None)
+        for name in filter(None, names):
+            cows = [cow for cow in by_name.get(name.casefold(), ()) if not (tag and self._tags.of(cow))]
+            if len(cows) > 1:
+                raise CoatprintError(f"{name!r} may be {' or '.join(cows[:3])}. Give her tag or id too.")
+            if cows:
+                return cows[0]
+        return None
 
     def _describe(self, cow: str, tag: str | None, name: str | None) -> None:
         if tag and tag != self._tags.of(cow):
             self._tag(cow, tag)
         if name and name != self._register.names.get(cow):
-            self._register.name(cow, name)
+            self._name(cow, name)
 
-    def _list(self, tag: str, name: str | None) -> None:
-        self._before.listed.setdefault(tag, self._tags.listed_name(tag))
-        self._tags.list_name(tag, name)
+    def _list(self, tag: str | None, name: str | None) -> None:
+        if tag:
+            self._before.listed.setdefault(tag, self._tags.listed_name(tag))
+            self._tags.list_name(tag, name)
 
-    def _import(self, rows: Sequence[edits.Row]) -> str:
-        names = [(row.name or "").casefold() for row in rows]
-        by_name, lines, waiting = self._by_name(), dict[str, int](), 0
-        for name, count in Counter(names).items():
+    def _match(self, rows: Sequence[edits.Row]) -> list[str | None]:
+        """Return the cow that each row is about, if the box knows her."""
+        by_name, lines, meant = self._by_name(), dict[str, int](), list[str | None]()
+        for name, count in Counter((row.name or "").casefold() for row in rows).items():
             if count > 1:  # Of two cows with one name, the list cannot say which the box knows.
                 by_name.pop(name, None)
-        try:
-            meant = []
-            for row in rows:
-                meant.append(
-                    find_cow(self._store, row.cow) if row.cow else self._meant(row.tag, row.name, by_name)
-                )
+        for row in rows:
+            try:
+                given = row.cow and find_cow(self._store, row.cow)
+                meant.append(given or self._meant(row.tag, (row.number, row.name), by_name))
                 for key in filter(None, (meant[-1], row.tag)):
                     if lines.setdefault(key, row.line) != row.line:
                         raise CoatprintError(f"{key} is on line {lines[key]} too. Remove one.")
-        except CoatprintError as error:
-            raise CoatprintError(f"Line {row.line}: {error}") from None
+            except CoatprintError as error:
+                raise CoatprintError(f"Line {row.line}: {error}") from None
+        return meant
+
+    def _import(self, rows: Sequence[edits.Row]) -> str:
+        meant, waiting = self._match(rows), 0
         for row, cow in zip(rows, meant, strict=True):
-            if row.tag and self._tags.holder(row.tag) not in (None, cow):  # Her name must not go with it.
+            if self._tags.holder(row.tag or "") not in (None, cow):  # Her name must not go with it.
                 self._list(row.tag, None)
         for row, cow in zip(rows, meant, strict=True):
+            had = self._register.names.get(cow or "")
+            name, is_by_tag = (
+                row.name or had or row.number,
+                not row.cow and cow == self._tags.holder(row.tag or ""),
+            )
             if cow:
-                self._describe(self._remember(cow), row.tag, row.name)
+                self._describe(self._remember(cow), row.tag, name)
                 if row.retired and not self._store.is_retired(cow):
                     self._retire(cow)
-            if row.tag and row.name:
-                self._list(row.tag, None if row.retired else row.name)
-                waiting += not (cow or row.retired)
+            # A name belongs to the tag only if the tag is all that says whose it is.
+            if row.tag and name != had and (is_by_tag or not cow) and not row.retired:
+                self._list(row.tag, name)
+                waiting += not cow
         found = len(list(filter(None, meant)))
         return (
             f"Of {_counted(len(rows), 'row')}, {found} are cows that the box knows, and {waiting} name a cow "

@@ -84,6 +84,7 @@ class Row(Strict):
     cow: str | None = None
     tag: Tag | None = None
     name: CowName | None = None
+    number: CowName | None = None  # The farm's. It stands in for a name.
     retired: bool = False
 
 

@@ -20,6 +20,9 @@ class CowBefore(Strict):
     aliases: list[str]
     looks: list[int]
     is_retired: bool = False
+    # What the edit left alone is not restored, since a read may have bound a tag meanwhile.
+    kept_name: bool = False
+    kept_tag: bool = False
 
 
 class Before(Strict):
@@ -28,6 +31,8 @@ class Before(Strict):
     action: str
     done: str = ""
     cows: dict[str, CowBefore] = Field(default_factory=dict)
+    last_look: int = 2**62
+    were_apart: bool = False
     gone: str | None = None  # The id that a merge made an alias.
     made: str | None = None  # The id that a split or photos made.
     # By sighting: whose it was, and whether a person had said so.
@@ -60,12 +65,22 @@ class Journal:
             self._touch(cow)
             self._touch(store.id_now(cow))
         for tag, name in before.listed.items():
-            self._tags.list_name(tag, name)
+            holder = self._tags.holder(tag)
+            if (
+                holder
+                and holder not in before.cows
+                and register.names.get(holder) == self._tags.listed_name(tag)
+            ):
+                register.name(holder, name)  # She has taken it from the list since.
         for sighting in before.vouched:
             store.fix_sighting(sighting, False)
         if before.gone:
+            # What she has learned since may show either cow, and would bring the two together again.
+            for look in register.gallery.looks(store.id_now(before.gone)):
+                if look > before.last_look:
+                    register.forget(look)
             register.unmerge(before.gone, before.cows[before.gone].aliases)
-        if before.action == "apart":
+        if before.action == "apart" and not before.were_apart:
             cow, other = before.cows
             store.tell_apart(cow, other, False)
         if before.action == "enrol":
@@ -74,18 +89,19 @@ class Journal:
             self._undo_split(next(iter(before.cows)), before.made, before.moved)
         for cow, was in before.cows.items():
             self._restore(store.id_now(cow), was, before.action)
+        for tag, name in before.listed.items():
+            self._tags.list_name(tag, name)
         return f"Undone: {before.done}"
 
     def _restore(self, cow: str, was: CowBefore, action: str) -> None:
-        """Only what this kind of edit changes. A read may have bound a tag since."""
-        register, tags, may_tag = self._register, self._tags, action in ("merge", "tag", "enrol", "import")
+        register, name = self._register, self._register.names.get(cow) if was.kept_name else was.name
         if action in ("retire", "import"):
             self._store.retire(cow, was.is_retired)
-        if may_tag and (was.tag, was.is_tag_fixed) != (tags.of(cow), tags.is_fixed(cow)):
+        if not was.kept_tag:
             register.tag(cow, was.tag)
-            tags.fix(cow, was.is_tag_fixed)
-        if may_tag or action == "name":
-            register.name(cow, was.name)
+            self._tags.fix(cow, was.is_tag_fixed)
+        if name != register.names.get(cow):
+            register.name(cow, name)
         if action not in ("apart", "confirm"):
             register.relearn(cow, was.looks)
             register.describe(cow)
@@ -100,8 +116,6 @@ class Journal:
             store.delete_sighting(sighting)
         if before.made and store.id_now(before.made) == before.made:
             store.retire(before.made, True)
-            register.tag(before.made, None)
-            register.name(before.made, None)
 
     def _undo_split(self, cow: str, made: str, moved: dict[str, tuple[str, bool]]) -> None:
         store = self._store

@@ -11,7 +11,7 @@ from coatprint.errors import CoatprintError
 from coatprint.herd.browsing import Browser
 from coatprint.herd.edits import MAX_ROWS, Importing, Row
 from coatprint.schema import explain
-from coatprint.tables import Layout, read_table, unguarded, write_table
+from coatprint.tables import Layout, read_table, spelled, unguarded, write_table
 
 COLUMNS = ("cow", "tag", "name", "retired", "enrolled", "last_seen", "camera")
 _HEADINGS = {
@@ -20,7 +20,10 @@ _HEADINGS = {
     "name": ("name", "cowname"),
     "retired": ("retired",),
 }
-LAYOUT = Layout({each: column for column in _HEADINGS for each in _HEADINGS[column]}, (), "tag,name")
+_BLANKS = ("", "na", "null")
+LAYOUT = Layout(
+    {each: column for column in _HEADINGS for each in _HEADINGS[column]}, (), "tag,name", has_decimals=True
+)
 
 
 def write_herd(database: sqlite3.Connection, out: TextIO) -> None:
@@ -31,9 +34,9 @@ def write_herd(database: sqlite3.Connection, out: TextIO) -> None:
 def read_herd(path: Path) -> Importing:
     rows = []
     for line, cells in read_table(path, LAYOUT):
-        given = {column: unguarded(cell) for column, cell in cells.items() if cell}
-        if not re.fullmatch(r"c[a-z0-9]{13}", given.get("cow", "").lower()):  # The farm's own number for her.
-            given = {"name": given.pop("cow", "")} | given
+        given = {column: unguarded(cell) for column, cell in cells.items() if spelled(cell) not in _BLANKS}
+        if not re.fullmatch(r"c[a-z0-9]{13}", given.get("cow", "").lower()):
+            given["number"] = given.pop("cow", "")
         try:
             rows.append(Row.model_validate({"line": line} | {key: v for key, v in given.items() if v}))
         except pydantic.ValidationError as error:

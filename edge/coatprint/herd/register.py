@@ -80,10 +80,10 @@ class Register:
             self.rename(record.stay, cow)
             self._moved[record.stay.id] = cow
 
-    def set_apart(self, records: Sequence[Record]) -> str | None:
+    def set_apart(self, records: Sequence[Record], time: float | None = None) -> str | None:
         """Enrol a cow with these sightings, whoever's they were."""
         looks = [record.look for record in self._free(records) if record.look]
-        if cow := self.enrol(looks[0]) if looks else None:
+        if cow := self.enrol(looks[0], time) if looks else None:
             self.move(records, cow)
             for look in looks:
                 self.learn(cow, look)
@@ -168,8 +168,12 @@ class Register:
         if loser and loser != cow:
             self.tag(loser, None)
         # A name from the herd list belongs to the tag. She keeps it when she only gets a new one.
-        if (name := self.names.get(cow)) in (None, self._tags.listed_name(self._tags.of(cow))):
-            self._set_name(cow, tag and (self._tags.listed_name(tag) or name))
+        name, old = self.names.get(cow), self._tags.of(cow)
+        if name in (None, self._tags.listed_name(old)):
+            if name and old and tag and not self._tags.listed_name(tag):
+                self._tags.list_name(old, None)
+                self._tags.list_name(tag, name)
+            self._set_name(cow, self._tags.listed_name(tag))
         self._tags.bind(cow, tag)
         self.describe(cow)
 

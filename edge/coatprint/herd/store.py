@@ -352,6 +352,9 @@ class HerdStore:
         row = self._sql("SELECT length(vector) / 4 FROM looks WHERE gallery_of NOTNULL").fetchone()
         return int(row[0]) if row else 1
 
+    def last_look(self) -> int:
+        return int(self._sql("SELECT coalesce(max(id), 0) FROM looks").fetchone()[0])
+
     def has_look(self, look: int) -> bool:
         return bool(self._sql("SELECT 1 FROM looks WHERE id = ?", (look,)).fetchone())
 

@@ -1,6 +1,5 @@
 """How a command asks the box, running or stopped, for other models or an audit of its herd."""
 
-import logging
 import sqlite3
 import time
 from pathlib import Path
@@ -16,8 +15,6 @@ from coatprint.messaging.reporter import Reporter
 from coatprint.models import shelf
 from coatprint.models.changing import Request, prepare, told
 
-log = logging.getLogger(__name__)
-
 
 def install(settings: Settings, folder: Path, force: bool = False) -> str:
     bundle = Bundle.open(folder)
@@ -27,11 +24,7 @@ def install(settings: Settings, folder: Path, force: bool = False) -> str:
     if bundle.manifest.embedder:
         bundle.strangers(bundle.manifest.embedder)
     source = "".join(each if each.isprintable() else "?" for each in folder.resolve().name)
-    if not (settings.state / state.DATABASE).exists():
-        log.info(
-            "No box has run in %s yet. If yours keeps its state elsewhere, give --state or --config.",
-            settings.state,
-        )
+    control.say_if_new(settings.state)
     with shelf.changing(settings.state):
         return _send(
             settings, Request(bundle=shelf.store(settings.state, bundle), source=source, force=force)

@@ -31,8 +31,10 @@ class Tracker:
         id_prefix: str,
         sure_score: float,
         region: Sequence[tuple[float, float]] | None = None,
+        source: str = "",
     ) -> None:
-        self.camera = camera
+        """`source` begins the name of its footage."""
+        self.camera, self._source = camera, source
         self._ids = (f"{id_prefix}-{number}" for number in itertools.count(1))
         self.sure_score = sure_score
         self._time, self._footage = math.inf, ""
@@ -70,7 +72,7 @@ class Tracker:
     def update(self, time: float, detections: Sequence[Detection], grey: Image) -> list[Track]:
         """Take the next frame, as a small grey picture, and return the tracks that have ended."""
         if time < self._time:
-            self._footage = secrets.token_hex(8)
+            self._footage = self._source + secrets.token_hex(8)
         self._time, aspect = time, grey.shape[0] / grey.shape[1]
         detections = [self._oriented(each, time) if each.upright else each for each in detections]
         watched = [each for each in detections if self._watches(each.torso, aspect)]

@@ -43,6 +43,11 @@ class Recording:
         # The same for a copy of the file, and for the same file once it has grown.
         self.digest = digest.hexdigest()
 
+    @property
+    def source(self) -> str:
+        """Tells its sightings from those of another file of the same camera and time."""
+        return f"{self.digest[:8]}/"
+
     def warn_if_undated(self, remedy: str) -> None:
         if not self.clock_ok:
             log.warning(

@@ -40,9 +40,17 @@ MAX_PAGE = 1000
 DOUBTS_SECONDS = 30.0  # For this long the same doubts are asked about,
 DOUBTS_PATIENCE = 0.1  # and a request waits this long for new ones.
 
+
+def _moment(text: str) -> float:
+    try:
+        return parse_time(text)
+    except ValueError:
+        raise ValueError("write it like 2026-08-14T12:00:00Z, and a + as %2B") from None
+
+
 Model = TypeVar("Model")
 Count = Annotated[int, Field(ge=0, lt=2**63)]
-Moment = Annotated[float, BeforeValidator(lambda text: parse_time(text)), Field(ge=0, lt=2**37)]
+Moment = Annotated[float, BeforeValidator(_moment), Field(ge=0, lt=2**37)]
 _EDIT = pydantic.TypeAdapter[SmallEdit](Annotated[SmallEdit, Field(discriminator="action")])
 
 

@@ -12,7 +12,6 @@ from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Forbidden, TooManyRequests, Unauthorized
 
 from coatprint.config import Http
-from coatprint.errors import CoatprintError
 
 WRONG_LOGINS, WINDOW_SECONDS = 10, 60  # From one address.
 _HEADERS = {
@@ -27,10 +26,7 @@ _HEADERS = {
 
 class Guard:
     def __init__(self, settings: Http) -> None:
-        password = settings.secret()
-        if settings.user and not password:
-            raise CoatprintError("The page's password is empty. Set one under [http].")
-        self._login = f"{settings.user}:{password}".encode() if settings.user else None
+        self._login = (settings.login() or "").encode()
         self._wrong, self._window = Counter[str | None](), time.monotonic()
 
     def __call__(self) -> None:

@@ -79,7 +79,7 @@ def serving(settings: Settings, host: Host, listen: str) -> Iterator[str]:
         sockets=[listener],
         threads=THREADS,
         ident="coatprint",
-        max_request_body_size=MAX_BODY_BYTES,
+        max_request_body_size=5 * MAX_BODY_BYTES,  # Up to here the app refuses, in JSON.
         max_request_header_size=32_768,
         outbuf_overflow=32_000_000,  # Larger answers would go through a file, and the disk may be full.
         channel_timeout=30,
