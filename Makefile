@@ -10,36 +10,36 @@ demo: .venv-demo/installed  ## Install the runtime alone and run the demo.
 	.venv-demo/bin/coatprint demo
 
 test:  ## Install everything and run all checks that need no GPU.
-	$(MAKE) --jobs=3 --output-sync=target test-live test-runtime test-jetpack6 test-training
+	$(MAKE) --jobs=3 --output-sync=target test-jetpack6 test-live test-runtime test-training lint
 
 # These wait for cameras in real time, so they run beside the others and ahead of them.
-LIVE := tests/test_faults.py tests/test_rtsp.py
+LIVE := tests/test_faults.py tests/test_rtsp.py tests/test_browser.py tests/test_integration.py
 ADAPTING := tests/training/test_adapt.py tests/training/test_detectors.py
-ONCE := tests/test_install.py tests/test_service.py tests/test_browser.py
+# What could differ on JetPack 6's Python and numpy. `make soak` repeats the rest there too.
+PORTABLE := api calibration clips decoders devices edits geometry handoff herd mqtt nvidia_api run settings stills tracking
 PYTEST := -m pytest -p no:cacheprovider
 but = $(addprefix --ignore=,$1)
 
-test-live: lint servers .venv-jetpack6/installed
+test-live: .venv/installed servers
 	$(BIN)/python $(PYTEST) $(LIVE)
-	.venv-jetpack6/bin/python $(PYTEST) $(LIVE)
 
-test-runtime: lint servers
+test-runtime: .venv/installed servers
 	nice $(BIN)/python $(PYTEST) $(call but,tests/training $(LIVE))
 
-# The runtime's tests again, on JetPack 6's Python and numpy.
 test-jetpack6: .venv-jetpack6/installed servers
-	nice .venv-jetpack6/bin/python $(PYTEST) $(call but,tests/training $(LIVE) $(ONCE))
+	.venv-jetpack6/bin/python $(PYTEST) $(PORTABLE:%=tests/test_%.py)
 
 test-training: test-trainers test-adapting  # In halves, so that both cores stay busy to the end.
 
-test-trainers: lint
+test-trainers: .venv/installed
 	nice $(BIN)/python $(PYTEST) tests/training $(call but,$(ADAPTING))
 
-test-adapting: lint
+test-adapting: .venv/installed
 	nice $(BIN)/python $(PYTEST) $(ADAPTING)
 
-soak: .venv/installed servers  ## The fault tests at full length, and a box's long run. About two hours.
+soak: .venv/installed .venv-jetpack6/installed servers  ## The fault tests at full length, and a box's long run. About two hours.
 	$(BIN)/pytest --soak --capture=no tests/test_faults.py
+	.venv-jetpack6/bin/python $(PYTEST) $(call but,tests/training tests/test_install.py tests/test_browser.py)
 	$(BIN)/python tests/benchmarks/backlog.py
 	$(BIN)/python tests/benchmarks/year.py
 	$(BIN)/python tests/benchmarks/soak.py

@@ -131,7 +131,7 @@ def test_a_full_disk_stops_neither_naming_nor_publishing(tmp_path, run, subscrib
     def named_sightings():
         return more(subscriber, "camera/lane/sighting", 2, lambda each: each["status"] == "known")
 
-    with small_disk(tmp_path / "disk", 100) as (enter, disk):
+    with small_disk(tmp_path / "disk", 150) as (enter, disk):
         (tmp_path / "farm.toml").write_text(
             'state = "disk"\nevents = "disk/events.jsonl"\nfree_megabytes = 5'
         )

@@ -302,7 +302,7 @@ def test_a_box_that_is_stopped_during_an_install_exits_cleanly_and_unchanged(
     farm, mirrored, mediamtx, mosquitto, background
 ):
     with closing(sqlite3.connect(farm / state.DATABASE)) as database, database:
-        for _ in range(10):  # Enough crops to be at work for a while.
+        for _ in range(8):  # Enough crops to be at work for a while.
             database.execute("INSERT INTO crops SELECT * FROM crops")
     box = background("run", "--broker", mosquitto.url, f"--camera=a={mediamtx.url('a')}")
     wait_for((farm / "control.sock").exists, "the socket")

@@ -79,6 +79,7 @@ def test_a_subscriber_gets_the_same_record_as_the_events_file(
         "sighting": 1,
         "cow": 1,
         "last_seen": 1,
+        "last_cow": 1,
     }
 
     latecomer = running(Subscriber(mosquitto.port))

@@ -68,7 +68,10 @@ def compare(folder, requirement, module, standin):
     return result.stdout.split()
 
 
-@pytest.mark.parametrize("version", ["10.3.0", "10.16.1.11", "11.4.0.106"])
+# TensorRT 10 has no build for the latest Python, so it is checked in the run on JetPack 6's.
+@pytest.mark.parametrize(
+    "version", ["10.3.0", "10.16.1.11"] if sys.version_info < (3, 13) else ["11.4.0.106"]
+)
 def test_every_tensorrt_call_exists_with_these_arguments(tmp_path, version):
     (tmp_path / "empty.c").write_text("".join(f"void {name}(void) {{}}" for name in ENTRY_POINTS.split()))
     for library in ("nvinfer", "nvinfer_plugin", "nvonnxparser"):
@@ -78,7 +81,7 @@ def test_every_tensorrt_call_exists_with_these_arguments(tmp_path, version):
     assert {"IExecutionContext.execute_async_v3", "ILogger.Severity.ERROR", "Builder.__init__"} < set(checked)
 
 
-@pytest.mark.parametrize("version", ["12.9.4", "13.1.1"])
+@pytest.mark.parametrize("version", ["12.9.4" if sys.version_info < (3, 13) else "13.1.1"])
 def test_every_cuda_call_exists_with_these_arguments(tmp_path, version):
     checked = compare(
         tmp_path, f"cuda-bindings=={version}", "cuda.bindings.driver", "cuda/bindings/driver.py"

@@ -41,7 +41,7 @@ def test_the_units_pass_systemds_own_checks(root):
 
 def test_an_upgrade_keeps_settings_and_passwords_and_shows_none(root):
     etc = root / "etc/coatprint"
-    example = re.sub(r"(?m)^# (\[cameras|\w+ = )", r"\1", (etc / "coatprint.toml").read_text())
+    example = re.sub(r"(?m)^# (\[|\w+ = )", r"\1", (etc / "coatprint.toml").read_text())
     (etc / "coatprint.toml").write_text(example)
     (etc / "credentials/gate").write_text(PASSWORD)
     secrets = [etc / "credentials/broker", etc / "farm-password"]
