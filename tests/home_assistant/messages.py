@@ -24,6 +24,6 @@ with tempfile.TemporaryDirectory() as name, embedded_broker(port := free_port())
     coatprint(*run)
     cow = json.loads(coatprint("herd", "list", "--json", "--config", run[1]).stdout)["cow"]
     coatprint("herd", "name", cow, "{{ 1 + 1 }}", "--config", run[1])
-    coatprint(*run, f"--broker=mqtt://127.0.0.1:{port}")
+    coatprint(*run, "--start=2026-08-15T12:00:00Z", f"--broker=mqtt://127.0.0.1:{port}")
     subscriber.stop()
     print(json.dumps({each.topic: each.payload.decode() for each in subscriber.messages}))

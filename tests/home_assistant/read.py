@@ -35,7 +35,7 @@ async def main(messages):
             states[config["name"]],
             json.loads(render("json_attributes_template", "state_topic")),
         )
-    assert states.pop("{{ 1 + 1 }} last seen").startswith("2026-08-14T12:00:0")
+    assert states.pop("{{ 1 + 1 }} last seen").startswith("2026-08-15T12:00:0")
     assert states == EXPECTED
 
 
