@@ -1,5 +1,6 @@
 """The rules of identity, on vectors whose similarities are known."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +10,10 @@ from hypothesis import strategies as st
 
 from coatprint import state
 from coatprint.herd.gallery import MAX_LOOKS, STALE_SECONDS
-from coatprint.herd.verdicts import Corrected, Merged, Passage
+from coatprint.herd.recognition import Recogniser
+from coatprint.herd.verdicts import NAME_AT, Corrected, Merged, Passage
 from coatprint.tracking.coat import mean_vector
-from pasture import AXES, PLAIN, Farm, like
+from pasture import AXES, CALIBRATION, PLAIN, Farm, like
 
 
 @pytest.fixture
@@ -32,6 +34,18 @@ def test_a_fair_likeness_is_neither_named_nor_enrolled_nor_learned(farm):
     cow = farm.see(AXES[0]).cow
     assert farm.see(like(AXES[0], 0.45, 100)).status == "unknown"
     assert len(farm.gallery(cow)) == 1
+
+
+def test_in_a_large_herd_a_name_on_few_looks_needs_more_evidence(farm):
+    gallery = farm.herd.register.gallery
+    wary, looks = Recogniser(farm.store, gallery, CALIBRATION, farm.strangers).wary, itertools.count(1)
+    for _ in range(MAX_LOOKS):
+        gallery.add("familiar", next(looks), AXES[0])
+    gallery.add("new", next(looks), AXES[1])
+    assert wary("new", 0.97) == 0.97
+    for cow in range(998):
+        gallery.add(str(cow), next(looks), AXES[2])
+    assert wary("new", 0.97) < NAME_AT < wary("familiar", 0.97) < wary("new", 0.999) < wary("new", 1) == 1
 
 
 def test_a_name_needs_several_crops_and_enrolment_a_cow_that_walked(farm):

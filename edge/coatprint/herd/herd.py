@@ -167,7 +167,7 @@ class Herd:
         cow, chance = likeliest(self._weigher.weigh(visit))
         if visit.own:
             cow, chance = visit.own[0], 1.0
-        chance *= visit.sureness
+        chance = self._weigher.recogniser.wary(cow, chance) * visit.sureness
         # While she is in view her coat may yet show, so timing alone does not name her.
         if chance < NAME_AT or passage.coat.is_doubtful or (step.vector is None and not ended):
             return UNKNOWN

@@ -18,6 +18,8 @@ STRANGER = ""
 OTHERS = "?"  # Cows too unlikely to list, and look-alikes that have no id.
 
 LISTED = 6
+# Beyond a small herd, each further so many cows add the doubt about one look once more.
+SMALL_HERD, COWS_A_DOUBT = 100, 225
 PLAIN_ODDS = 5.0  # One plain coat is like the next, so a match says only that she too is plain.
 
 
@@ -85,6 +87,13 @@ class Recogniser:
         if (rival := self.store.rival(cow)) is None:
             return 0.0
         return matching.rival_odds(self.gallery.similarity(cow, vector, without), rival, self.calibration)
+
+    def wary(self, cow: str | None, chance: float) -> float:
+        """Return the chance that a name is decided by. In a large herd, a few looks also fit a look-alike."""
+        if cow is None or (beyond := len(self.gallery.cows) - SMALL_HERD) <= 0:
+            return chance
+        doubt = 1 + beyond / COWS_A_DOUBT / max(1, len(self.gallery.looks(cow)))
+        return chance / (chance + doubt * (1 - chance))
 
     def pair_odds(self, likeness: Likeness, similarities: Floats) -> Floats:
         """Return the odds that the coat of `likeness` is each of the coats that are this similar to it."""

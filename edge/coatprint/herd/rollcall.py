@@ -184,6 +184,7 @@ class RollCall:
 
     def _name(self, visit: _LeftOver, cow: str, chance: float) -> list[Record]:
         cow = self._store.id_now(cow)
+        chance = self._recogniser.wary(cow, chance)
         if step := self._weigher.handoff.steps.get(visit.records[0].stay.track):
             chance *= step.visit.sureness
         chance /= 1 + min(self._recogniser.rival_odds(cow, look.vector) for look in visit.looks)

@@ -127,6 +127,7 @@ class Settler:
         self._waiting.pop(visit, None)
         self._merge_own(visit)
         cow, chance = (visit.own[0], 1.0) if visit.own else likeliest(visit.chances or {})
+        chance = self._recogniser.wary(cow, chance)
         if any(cow in self._handoff.claims_beside(step) for step in visit.steps):
             chance = 0
         if (
