@@ -4,11 +4,13 @@ import base64
 import csv
 import io
 import socket
+from collections import Counter
 
 import pytest
 
 from barnyard import DAY, error_line
 from coatprint import state
+from coatprint.herd.verdicts import Corrected
 from coatprint.times import format_time
 from ledger import Ledger
 from visitor import served
@@ -65,6 +67,20 @@ def test_edits_show_in_every_view_and_in_the_record(page, cows):
     page.edit(action="undo")
     page.edit(action="retire", cow=cows[4])
     assert [page.get(f"/api/cows?show={show}")["total"] for show in ("herd", "retired", "all")] == [4, 1, 5]
+
+
+def test_a_cows_events_are_the_same_by_any_way_of_asking(tmp_path, page, cows):
+    with state.writing(tmp_path) as database, database:
+        ledger = Ledger(database, tmp_path)
+        first = ledger.store.latest(100)[0].stay
+        ledger.store.name_sighting(first.id, cows[1])
+        ledger.reporter.record(START + 3 * DAY, None, [Corrected(first, cows[1])])
+    since, hers = format_time(START + 2 * DAY), page.all(f"/api/events?cow={cows[1]}", "events")
+    assert Counter(each["type"] for each in hers) == {"cow": 1, "sighting": 17, "correction": 1}
+    for query, count in (("", 9), ("&type=correction", 1), ("&type=sighting", 8), ("&camera=exit", 4)):
+        lately = page.all(f"/api/events?cow={cows[1]}&since={since}&limit=3{query}", "events")
+        assert len(lately) == count
+        assert all(each in hers and each["time"] >= since for each in lately)
 
 
 def test_a_cow_is_overdue_by_her_own_habits(page, cows):

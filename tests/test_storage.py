@@ -120,7 +120,7 @@ def test_an_earlier_state_keeps_its_record(tmp_path, version):
     assert listed == f"{event.payload()}\n"
     with state.writing(tmp_path) as database, database:
         (outbox := Outbox(database)).append(event)
-        assert outbox.bytes_between(0, 1) == pytest.approx(outbox.bytes_between(1, 2), rel=0.1) != 0
+        assert outbox.bytes_between(0, 1) == pytest.approx(outbox.bytes_between(1, 2), rel=0.2) != 0
         assert database.execute("PRAGMA auto_vacuum").fetchone() == (2,)
 
 

@@ -99,6 +99,8 @@ MIGRATIONS = (
     """
     CREATE INDEX sightings_by_time ON sightings (end + skew);
     CREATE INDEX sightings_by_camera ON sightings (camera, end + skew);
+    DROP INDEX events_of_cows;
+    CREATE INDEX events_by_topic ON events (topic);
     CREATE INDEX apart_by_cow ON apart (cow);
     UPDATE edits
     SET before = json_remove(json_set(before, '$.action', json_extract(before, '$.edit.action')), '$.edit');

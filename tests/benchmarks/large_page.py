@@ -49,7 +49,7 @@ def fill(folder):
                     look = ledger.store.add_look(stay, vector / np.linalg.norm(vector), [], True)
                     database.execute("INSERT INTO crops (look, jpeg) VALUES (?, ?)", (look.id, jpeg))
                     ledger.store.set_gallery(look.id, cows[index])
-        for number, cow in enumerate(cows):
+        for number, cow in enumerate(cows[::2]):
             ledger.store.name_cow(cow, f"Cow {number}")
             ledger.herd.tags.bind(cow, f"999{number:012}")
         ledger.outbox.mark_delivered("broker", ledger.outbox.last_seq())

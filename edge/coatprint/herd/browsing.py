@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from coatprint.herd.store import PHOTOS, HerdStore
@@ -111,6 +112,10 @@ class Browser:
         ]
         return described | {"aliases": self._store.aliases_of(cow), "gallery": gallery}
 
+    @cached_property
+    def _merged(self) -> set[str]:
+        return set(self._store.aliases().values())
+
     def _now(self) -> float:
         """The latest sighting of any cow. While the box sees none, no cow is missed more than another."""
         latest = f"SELECT end FROM sightings WHERE camera != '{PHOTOS}' ORDER BY rowid DESC LIMIT 1"
@@ -120,8 +125,9 @@ class Browser:
         """Return her longest absence of late, if she is overdue."""
         if (enough := (now - cow.last) / OVERDUE) <= HOUR:
             return None
+        hers = _HERS if cow.cow in self._merged else "cow = :cow"  # One id's come in order, and few are read.
         ends = self._sql(
-            f"SELECT end FROM sightings s WHERE {_HERS} AND end > :since ORDER BY end DESC LIMIT :count",
+            f"SELECT end FROM sightings s WHERE {hers} AND end > :since ORDER BY end DESC LIMIT :count",
             {"cow": cow.cow, "since": max(0, cow.last - USUAL_SECONDS), "count": USUAL_SIGHTINGS},
         )
         absences = []

@@ -10,7 +10,7 @@ from coatprint.state import read_fact, settled_fact, write_fact
 Reader = Literal["broker", "file"]
 
 STREAM = "stream"
-ROW_BYTES = 780  # What an event takes beside its payload: its indexes, and its row among the sightings.
+ROW_BYTES = 800  # What an event takes beside its payload: its indexes, and its row among the sightings.
 # Events from before a restore belong to the new stream too.
 PAYLOAD = f"""coalesce(
     replace(payload, json_extract(payload, '$.stream'), (SELECT value FROM facts WHERE name = '{STREAM}')),
