@@ -9,7 +9,13 @@ import pytest
 
 from barnyard import coatprint, error_line, ramp
 from coatprint import placements, state
+from coatprint.config import Settings
 from coatprint.drawing import NAMED, Mark
+from coatprint.frame import Still
+from coatprint.models.loading import load_detector
+from coatprint.models.shelf import Install
+from coatprint.simulation.lane import Lane, film
+from coatprint.sizing import find_at_any_size
 from servers import Mosquitto, StreamingCamera
 
 
@@ -86,3 +92,12 @@ def test_a_torso_length_drawn_for_another_picture_does_not_stop_the_box(tmp_path
 @pytest.mark.parametrize(("name", "label"), [("Rösli", "Rosli"), ("花子", "42"), (None, "42")])
 def test_a_label_is_never_question_marks(name, label):
     assert Mark(None, "c1", "42", name).label == label
+
+
+@pytest.mark.parametrize("length", [0.1, 0.2, 0.45])
+def test_a_torso_is_measured_at_any_size_and_an_empty_lane_has_none(herd, length):
+    lane = Lane(size=(960, 540), fps=2, torso_length=length, seed=3)
+    stills = [Still(picture) for picture, _ in film(np.random.default_rng(0), lane, herd[:1])]
+    detector, middle = load_detector(Settings(), Install()), len(stills) // 2
+    assert find_at_any_size(detector, [stills[0], stills[middle]])[0] == pytest.approx(length, rel=0.15)
+    assert find_at_any_size(detector, stills[:1])[0] is None
