@@ -26,9 +26,9 @@ _SEEN = f"camera != '{PHOTOS}'"
 # The sightings that shared a picture with one of a cow's latest: ?1 is the cow, and ?2 how many of hers.
 _BESIDE = f"""
 FROM (
-    SELECT * FROM sightings WHERE {_HERS}
-    ORDER BY end DESC LIMIT ?2
-) s CROSS JOIN sightings other ON other.footage = s.footage AND other.track != s.track
+    SELECT rowid AS number FROM sightings WHERE {_HERS} ORDER BY end DESC LIMIT ?2
+) CROSS JOIN sightings s ON s.rowid = number
+CROSS JOIN sightings other ON other.footage = s.footage AND other.track != s.track
 AND other.end BETWEEN s.arrived AND s.end + {_LONGEST_SIGHTING} AND other.start <= s.end
 """
 _RECENT_SIGHTINGS = 200
