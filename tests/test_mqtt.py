@@ -83,7 +83,7 @@ def test_a_subscriber_gets_the_same_record_as_the_events_file(
     }
 
     latecomer = running(Subscriber(mosquitto.port))
-    wait_for(lambda: len(latecomer.messages) == 6, "retained state")
+    wait_for(lambda: len(latecomer.messages) == 7, "retained state")
     assert {e["cow"] for e in latecomer.on("cow/+/last_seen")} == {
         e["cow"] for e in subscriber.on("herd/cow")
     }

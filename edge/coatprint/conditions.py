@@ -15,7 +15,7 @@ from coatprint.times import WrittenTime
 MAX_CELSIUS = 60
 STALE_SECONDS = 3600.0
 RECHECK_SECONDS = 60.0  # Of day or night.
-MIN_COLOUR = 1.5  # Levels of chroma. An infrared picture has none, or one tint all over.
+MIN_COLOUR = 0.25  # Levels of chroma. Infrared has none, or one tint all over. Cows on concrete have little.
 MIN_BRIGHTNESS = 30
 
 Celsius = Annotated[float, Field(ge=-MAX_CELSIUS, le=MAX_CELSIUS)]
