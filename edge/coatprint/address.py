@@ -1,6 +1,7 @@
 """A camera's or broker's URL, with its login held apart so that it is never printed."""
 
 import re
+import socket
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote, urlsplit
 
@@ -8,6 +9,10 @@ from coatprint.errors import PASSWORD_KEY
 
 DEFAULT_PORTS = {"rtsp": 554, "rtsps": 322, "mqtt": 1883, "mqtts": 8883}
 _PASSWORD_IN_PATH = re.compile(rf"[/?][^@]*{PASSWORD_KEY}=", re.IGNORECASE)
+
+
+def listen_at(host: str, port: int) -> socket.socket:
+    return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
 
 
 @dataclass(frozen=True)

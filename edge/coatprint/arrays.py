@@ -9,3 +9,8 @@ from numpy.typing import NDArray
 Image: TypeAlias = NDArray[Any]  # uint8, height x width (grey) or height x width x 3 (BGR)
 Floats: TypeAlias = NDArray[Any]
 Rng: TypeAlias = np.random.Generator
+
+
+def spread_over(count: int, most: int) -> list[int]:
+    """Return up to `most` indices below `count`, evenly spaced from the first to the last."""
+    return [round(each) for each in np.linspace(0, count - 1, min(count, most)).tolist()]

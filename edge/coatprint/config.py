@@ -164,9 +164,10 @@ class Http(Login):
         return self
 
     def login(self) -> str | None:
-        if self.user and not self.secret():
+        password = self.secret()
+        if self.user and not password:
             raise CoatprintError("The page's password is empty. Set one under [http].")
-        return f"{self.user}:{self.secret()}" if self.user else None
+        return f"{self.user}:{password}" if self.user else None
 
 
 class HomeAssistant(Strict):

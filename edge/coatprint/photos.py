@@ -5,9 +5,8 @@ import re
 from pathlib import Path
 
 import cv2
-import numpy as np
 
-from coatprint.arrays import Image
+from coatprint.arrays import Image, spread_over
 from coatprint.errors import CoatprintError
 from coatprint.frame import Still
 from coatprint.herd.gallery import MAX_LOOKS
@@ -52,7 +51,7 @@ def crops_of(
 ) -> list[bytes]:
     """Without a detector the photos are torsos already. Those that are used are spread over the folder."""
     crops: list[bytes] = []
-    spread = np.linspace(0, len(paths) - 1, MAX_LOOKS).round().astype(int).tolist()
+    spread = spread_over(len(paths), MAX_LOOKS)
     for index in dict.fromkeys([*spread, *range(len(paths))]):
         try:
             image = read_picture(str(paths[index]))

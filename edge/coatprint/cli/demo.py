@@ -5,7 +5,6 @@ import functools
 import itertools
 import json
 import logging
-import socket
 import sys
 import tempfile
 import threading
@@ -23,6 +22,7 @@ import numpy as np
 import paho.mqtt.client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 
+from coatprint.address import listen_at
 from coatprint.box import run_box
 from coatprint.config import DEFAULT_LISTEN, Http, Settings, host_and_port, load_settings
 from coatprint.files import require_new_folder
@@ -160,7 +160,7 @@ def _page(wanted: str | None) -> Http:
     """A real box on this machine may have the usual port."""
     if wanted is None:
         try:
-            socket.create_server(host_and_port(wanted := DEFAULT_LISTEN)).close()
+            listen_at(*host_and_port(wanted := DEFAULT_LISTEN)).close()
         except OSError:
             wanted = f"{HOST}:{free_port()}"
     return load_settings(http=wanted).http

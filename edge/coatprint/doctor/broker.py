@@ -2,7 +2,6 @@
 
 import queue
 import secrets
-import socket
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +10,7 @@ from pathlib import Path
 import paho.mqtt.client as mqtt
 
 from coatprint import control
-from coatprint.address import DEFAULT_PORTS
+from coatprint.address import DEFAULT_PORTS, listen_at
 from coatprint.config import Broker, Settings
 from coatprint.doctor.findings import Finding
 from coatprint.messaging.connection import CONNECT_SECONDS, Answered, Connector, Failure, Misconfigured
@@ -28,7 +27,7 @@ def check_broker(settings: Settings, box: str) -> Iterator[Finding]:
         return
     port = DEFAULT_PORTS["mqtt"]
     try:
-        socket.create_server((HOST, port)).close()
+        listen_at(HOST, port).close()
     except OSError:
         if not control.is_served(settings.state):
             remedy = f"If a broker runs there, give --broker mqtt://{HOST}:{port}."

@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import socket
 import subprocess
 import time
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from contextlib import suppress
 from typing import Literal
 
 from coatprint import backups, control, state
+from coatprint.address import listen_at
 from coatprint.config import DEFAULT_LISTEN, Settings, host_and_port
 from coatprint.doctor.findings import Finding
 from coatprint.herd.store import HerdStore
@@ -69,9 +69,8 @@ def check_page(settings: Settings) -> Iterator[Finding]:
     if (listen := settings.http.listen or DEFAULT_LISTEN) == "off":
         return
     settings.http.login()
-    host, port = host_and_port(listen)
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        listen_at(*host_and_port(listen)).close()
     except OSError as error:
         if not (error.errno == errno.EADDRINUSE and control.is_served(settings.state)):
             level: Literal["warn", "FAIL"] = "FAIL" if settings.http.listen else "warn"

@@ -15,7 +15,6 @@ class Gallery:
     """A look is the mean vector of one sighting, and is known by its id in the store."""
 
     def __init__(self, dimensions: int) -> None:
-        self.dimensions = dimensions
         self.cows: list[str] = []
         self._rows: dict[str, int] = {}
         self._vectors: Floats = np.zeros((16, MAX_LOOKS, dimensions), np.float32)

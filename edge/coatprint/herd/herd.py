@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
-from coatprint.arrays import Floats
+from coatprint.arrays import Floats, spread_over
 from coatprint.herd.audit import Findings
 from coatprint.herd.gallery import Gallery
 from coatprint.herd.handoff import HandOff
@@ -190,7 +188,7 @@ class Herd:
 
     def _keep_look(self, passage: Passage) -> Look:
         coat, shots = passage.coat, passage.coat.shots
-        spread = np.linspace(0, len(shots) - 1, min(len(shots), CROPS_PER_LOOK)).round().astype(int)
+        spread = spread_over(len(shots), CROPS_PER_LOOK)
         enrollable = passage.walked and len(shots) >= SHOTS_TO_ENROL and not coat.strays
         return self.store.add_look(passage.stay, coat.vector, [shots[index] for index in spread], enrollable)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coatprint.arrays import Floats
+from coatprint.arrays import Floats, spread_over
 from coatprint.herd import edits
 from coatprint.herd.browsing import Browser, Json, picture_url
 from coatprint.herd.duplicates import Telling
@@ -109,7 +109,7 @@ def _about_sighting(store: HerdStore, browser: Browser, record: Record) -> Json 
 def _side(browser: Browser, cow: str, but: Iterable[str] = ()) -> Json:
     described = browser.cow(cow)
     looks = [each for each in described["gallery"] if each["track"] not in but]
-    spread = np.linspace(0, len(looks) - 1, min(SHOWN, len(looks))).round().astype(int)
+    spread = spread_over(len(looks), SHOWN)
     pictures = [{key: looks[index][key] for key in ("picture", "track")} for index in spread]
     return {key: described[key] for key in ("cow", "name", "tag")} | {"pictures": pictures}
 

@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from waitress import wasyncore
 from waitress.server import create_server
 from werkzeug.exceptions import HTTPException
 
+from coatprint.address import Address, listen_at
 from coatprint.config import Settings, host_and_port
 from coatprint.errors import CoatprintError
 from coatprint.progress import checkpoint
@@ -20,8 +20,6 @@ from coatprint.web.api import api
 from coatprint.web.guard import Guard, add_headers
 from coatprint.web.hosts import Host
 from coatprint.web.monitoring import monitoring
-
-log = logging.getLogger(__name__)
 
 THREADS = 8
 MAX_BODY_BYTES = 100_000
@@ -62,10 +60,9 @@ def make_app(settings: Settings, host: Host, closing: threading.Event) -> flask.
 def serving(settings: Settings, host: Host, listen: str) -> Iterator[str]:
     """Yield the page's address."""
     closing, address = threading.Event(), host_and_port(listen)
-    app, is_v6 = make_app(settings, host, closing), ":" in address[0]
-    where = f"[{address[0]}]:{address[1]}" if is_v6 else f"{address[0]}:{address[1]}"
+    app, where = make_app(settings, host, closing), Address("http", *address)
     try:
-        listener = socket.create_server(address, family=socket.AF_INET6 if is_v6 else socket.AF_INET)
+        listener = listen_at(*address)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise PortTaken(f"{where} is taken, so there is no page. Give --http another port.") from None
