@@ -55,8 +55,14 @@ def make_clip(path, lane, herd, order, start=DAY_1, codec="libx264"):
     return Clip(path, start, lane.fps, lane.size[1] / lane.size[0], truth)
 
 
-def command(name, *arguments, status=0, folder=BIN, **options):
-    result = subprocess.run([folder / name, *map(str, arguments)], capture_output=True, text=True, **options)
+def after_running(code):
+    """Return a `coatprint` command whose process runs this code first."""
+    return [sys.executable, "-c", f"{code}\nfrom coatprint.cli.main import main; raise SystemExit(main())"]
+
+
+def command(name, *arguments, status=0, folder=BIN, first=None, **options):
+    program = after_running(first) if first else [folder / name]
+    result = subprocess.run([*program, *map(str, arguments)], capture_output=True, text=True, **options)
     assert result.returncode == status, result.stderr
     assert "Traceback" not in result.stderr
     return result

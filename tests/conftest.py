@@ -1,12 +1,11 @@
 import subprocess
-import sys
 from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from hypothesis import settings
 
-from barnyard import BIN, DAY, DAY_1, make_clip
+from barnyard import BIN, DAY, DAY_1, after_running, make_clip
 from coatprint import state
 from coatprint.simulation.cow import random_cow
 from coatprint.simulation.lane import Lane
@@ -93,11 +92,7 @@ def background(tmp_path):
 
         def start(*arguments, first=None, under=()):
             """Its process runs the code `first`, and is started `under` another command."""
-            log, main = (
-                tmp_path / "coatprint.log",
-                "from coatprint.cli.main import main; raise SystemExit(main())",
-            )
-            program = [sys.executable, "-c", f"{first}\n{main}"] if first else [BIN / "coatprint"]
+            log, program = tmp_path / "coatprint.log", after_running(first) if first else [BIN / "coatprint"]
             with log.open("a") as output:
                 process = subprocess.Popen(
                     [*under, *program, *map(str, arguments)], stdout=output, stderr=output

@@ -19,7 +19,7 @@ from coatprint.frame import Frame
 from coatprint.video import batching, decoders, ffmpeg, gstreamer
 from coatprint.video.batching import Batcher
 from coatprint.video.decoders import Decoders
-from coatprint.video.decoding import all_frames
+from coatprint.video.decoding import ALL_FRAMES
 from coatprint.video.gstreamer import Elements
 from coatprint.video.recording import Recording
 
@@ -130,12 +130,12 @@ def taken(batcher, cameras="abc"):
 
 def test_a_batch_waits_for_the_cameras_that_are_due_and_for_no_other(monkeypatch):
     monkeypatch.setattr(batching, "GATHER_SECONDS", 1000)  # Any needless wait now hangs the test.
-    batcher = Batcher(5, lambda camera, _: camera != "c", Clock())
+    batcher = Batcher(5, ALL_FRAMES._replace(needs=lambda camera, _: camera != "c"), Clock())
     offer(batcher, "a")
     threading.Timer(0.3, offer, (batcher, "b")).start()
     assert taken(batcher) == "ab"
 
-    batcher = Batcher(1 / 2000, all_frames, Clock())
+    batcher = Batcher(1 / 2000, ALL_FRAMES, Clock())
     offer(batcher, "a")
     assert taken(batcher, "a") == "a"
     offer(batcher, "b")
@@ -143,7 +143,7 @@ def test_a_batch_waits_for_the_cameras_that_are_due_and_for_no_other(monkeypatch
 
 
 def test_the_wait_is_bounded_from_the_first_frames_arrival(monkeypatch):
-    batcher, waits = Batcher(5, all_frames, Clock()), []
+    batcher, waits = Batcher(5, ALL_FRAMES, Clock()), []
     wait = threading.Condition.wait
     monkeypatch.setattr(
         batcher._arrived, "wait", lambda seconds: (waits.append(seconds), wait(batcher._arrived, seconds))

@@ -73,7 +73,7 @@ def time_cameras(
     assert isinstance(camera.source, Path)
     cameras, start = {f"bench{index}": camera for index in range(count)}, time.time()
     recordings = [
-        Recording(name, camera.source, start, settings.analysis_hz, camera.torso_length[0])
+        Recording(name, camera.source, start, settings.analysis_hz, camera.torso_length[0], camera.aspect)
         for name in cameras
     ]
     with tempfile.TemporaryDirectory() as folder, state.writing(Path(folder)) as database:
@@ -83,7 +83,7 @@ def time_cameras(
                 cameras, {}, models, herd, Reporter("bench", Outbox(database), None, events), database
             )
             reached, size, wall, cpu = 0.0, (0, 0), time.perf_counter(), time.process_time()
-            with closing(in_time_order(recordings, decoders, pipeline.needs)) as batches:
+            with closing(in_time_order(recordings, decoders, pipeline.demand)) as batches:
                 for batch in batches:
                     if isinstance(batch, Recording) or reached >= seconds:
                         break

@@ -319,8 +319,9 @@ def _open_recordings(
         name: camera.source for name, camera in settings.cameras.items() if isinstance(camera.source, Path)
     }
     recordings = [
-        player(name, path, start, settings.analysis_hz, settings.cameras[name].torso_length[0])
-        for name, path in files.items()
+        player(name, path, start, settings.analysis_hz, camera.torso_length[0], camera.aspect)
+        for name, camera in settings.cameras.items()
+        if (path := files.get(name))
     ]
     if 0 < len(files) < len(settings.cameras):
         raise CoatprintError("Recordings and live cameras cannot run together. Run the recordings first.")

@@ -15,6 +15,7 @@ from coatprint.tracking.geometry import Size
 Kind = Literal["cows", "motion", "empty"]  # What the box made of the clip's first frame.
 
 FRAMES, SPACING = 4, 0.35  # In a clip, and seconds between them: enough to see who walks which way.
+MAX_GAP, MAX_STILL_GAP = 4 * SPACING, 5.0  # A sleeping camera gives few frames.
 QUOTAS: dict[Kind, int] = {"cows": 60, "motion": 40, "empty": 20}  # Clips of each camera.
 # The wait before the next clip of a kind grows with each one kept, so the sample soon spans days and nights.
 FIRST_WAIT, WAIT_GROWTH, LONGEST_WAIT = 8.0, 1.3, 3600.0
@@ -61,12 +62,12 @@ class ClipKeeper:
                 {kind: self._next_at(frame.camera, kind) for kind in QUOTAS}
             )
         before, camera.thumbnail = camera.thumbnail, grey[::8, ::8].copy()
-        if camera.frames and not 0 < frame.time - camera.frames[-1][0] < 4 * SPACING:
+        has_moved = _has_moved(before, camera.thumbnail)
+        longest = MAX_GAP if has_moved else MAX_STILL_GAP
+        if camera.frames and not 0 < frame.time - camera.frames[-1][0] < longest:
             camera.frames = []
         if not camera.frames:
-            camera.kind = (
-                "cows" if has_cows else "motion" if _has_moved(before, camera.thumbnail) else "empty"
-            )
+            camera.kind = "cows" if has_cows else "motion" if has_moved else "empty"
             if 0 < camera.next_at[camera.kind] - frame.time <= LONGEST_WAIT:  # A clock may also step back.
                 return
         elif frame.time - camera.frames[-1][0] < SPACING:

@@ -9,8 +9,7 @@ import pydantic
 from pydantic import Field
 
 from coatprint.frame import Picture
-from coatprint.schema import Strict, explain
-from coatprint.times import WrittenTime
+from coatprint.schema import Strict, WrittenTime, explain
 
 MAX_CELSIUS = 60
 STALE_SECONDS = 3600.0

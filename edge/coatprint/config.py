@@ -67,6 +67,13 @@ def _polygon(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
     return points
 
 
+def _height_over_width(shape: Any) -> float:
+    sides = re.fullmatch(r"\s*([1-9]\d{0,4})\s*[:xX/]\s*([1-9]\d{0,4})\s*", str(shape))
+    if not (sides and 1 / 4 <= int(sides[2]) / int(sides[1]) <= 4):
+        raise ValueError('give the width and height of the main stream, such as "16:9" or "2560x1440"')
+    return int(sides[2]) / int(sides[1])
+
+
 _ANY_CASE = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 Name = Annotated[str, AfterValidator(_name)]
 Location = Annotated[Path, AfterValidator(_beside_the_file)]
@@ -98,6 +105,7 @@ class Camera(Login):
     source: Address | Path
     torso_length: TorsoLength = (DEFAULT_TORSO_LENGTH, DEFAULT_TORSO_LENGTH)
     region: Region | None = None
+    aspect: Annotated[float, BeforeValidator(_height_over_width)] | None = None
     transport: Annotated[Literal["tcp", "udp"], _ANY_CASE] = "tcp"
     ca_file: Location | None = None
     verify_tls: bool = True

@@ -50,7 +50,7 @@ class Feeder:
         for recording in unfinished:
             reporter.camera_status(recording.camera, Health("healthy"))
         shown = time.monotonic()
-        with closing(in_time_order(unfinished, self.decoders, pipeline.needs)) as batches:
+        with closing(in_time_order(unfinished, self.decoders, pipeline.demand)) as batches:
             for index, batch in enumerate(batches):
                 if index == 0:
                     log.info("%s", greeting)
@@ -77,7 +77,7 @@ class Feeder:
         pipeline, board = self.pipeline, _StatusBoard(self.reporter, greeting)
         hung: list[str] = []
         with closing(
-            LiveCameras(settings.cameras, settings.analysis_hz, self.decoders, clock, pipeline.needs)
+            LiveCameras(settings.cameras, settings.analysis_hz, self.decoders, clock, pipeline.demand)
         ) as cameras:
             monitors |= {name: Monitor(link) for name, link in cameras.links.items()}
             while not (self.supervisor.stopping.is_set() or (hung := cameras.hung())):

@@ -1,13 +1,13 @@
 """Pictures from video and from files, which give themselves at any size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import cv2
 import numpy as np
 
 from coatprint.arrays import Image
-from coatprint.tracking.geometry import Size, Torso, cut_out, resize
+from coatprint.tracking.geometry import Size, Torso, Window, cut_out, resize
 
 
 def _stretch(low: float, high: float) -> Image:
@@ -36,13 +36,29 @@ class Frame:
     def aspect(self) -> float:
         return float(self.luma.shape[0] / self.luma.shape[1])
 
+    def with_aspect(self, aspect: float | None) -> "Frame":
+        """Undo the squeeze of a stream whose pixels are not square."""
+        if aspect is None or abs(aspect / self.aspect - 1) < 0.02:
+            return self
+        luma, blue, red = (
+            cv2.resize(plane, (plane.shape[1], max(1, round(plane.shape[1] * aspect))))
+            for plane in (self.luma, *self.chroma)
+        )
+        return replace(self, luma=luma, chroma=(blue, red))
+
+    def part(self, window: Window) -> "Frame":
+        luma, blue, red = (plane[window.pixels(plane.shape[::-1])] for plane in (self.luma, *self.chroma))
+        return replace(self, luma=luma, chroma=(blue, red))
+
     def grey(self, size: Size) -> Image:
         """Return the whole picture at this size, from 0 to 255."""
         small = resize(self.luma, size)
         return small if self.full_range else cv2.LUT(small, _FULL_LUMA)
 
     def bgr(self, size: Size) -> Image:
-        return self._to_bgr(*(resize(plane, size) for plane in (self.luma, *self.chroma)))
+        half = (size[0] + 1) // 2, (size[1] + 1) // 2
+        blue, red = (cv2.resize(resize(plane, half), size) for plane in self.chroma)
+        return self._to_bgr(resize(self.luma, size), blue, red)
 
     def colour(self, torso: Torso, size: Size) -> Image:
         """Return a head-right BGR crop."""
@@ -61,6 +77,9 @@ class Still:
     @property
     def size(self) -> Size:
         return self.image.shape[1], self.image.shape[0]
+
+    def part(self, window: Window) -> "Still":
+        return Still(self.image[window.pixels(self.size)])
 
     def grey(self, size: Size) -> Image:
         return resize(as_grey(self.image), size)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from coatprint.arrays import Image
+from coatprint.attention import Attention, around_region
 from coatprint.bookmark import Bookmark
 from coatprint.clips import ClipKeeper
 from coatprint.conditions import Conditions, Daylight, Thermometer
@@ -33,9 +34,10 @@ from coatprint.storage import Storage
 from coatprint.tag_reads import TagReads
 from coatprint.tracking.coat import Coat, Shot, without_margin
 from coatprint.tracking.crops import take_crop
-from coatprint.tracking.geometry import Size
+from coatprint.tracking.geometry import Size, Window
 from coatprint.tracking.track import Track
 from coatprint.tracking.tracker import Tracker
+from coatprint.video.decoding import Calm, Demand
 from coatprint.viewfinder import Viewfinder
 
 log = logging.getLogger(__name__)
@@ -53,6 +55,7 @@ class _View:
     bookmark: Bookmark | None
     reader: Reader
     daylight: Daylight = field(default_factory=Daylight)
+    attention: Attention = field(default_factory=Attention)
     time: float = -math.inf
     size: Size | None = None
     ended: list[Track] = field(default_factory=list)
@@ -113,9 +116,23 @@ class Pipeline:
         view = self._views[camera]
         view.settings, view.tracker.region = settings, settings.region
 
+    @property
+    def demand(self) -> Demand:
+        return Demand(self.needs, self._calm)
+
     def needs(self, camera: str, time: float) -> bool:
-        """Tell whether a frame would be looked at. It only reads, so a camera's thread may ask."""
         return not self._views[camera].tracker.can_carry(time)
+
+    def _calm(self, camera: str) -> Calm | None:
+        view = self._views[camera]
+        # A resumed recording must be awake where its analysis begins.
+        if (
+            view.size is None
+            or self.viewfinder.is_watched(camera)
+            or (cows := view.tracker.at_rest()) is None
+        ):
+            return None
+        return Calm(view.settings.torso_length, view.settings.region, cows)
 
     def use(self, models: Models) -> None:
         """Switch models between two frames. The stored vectors must be the new embedder's already."""
@@ -134,8 +151,9 @@ class Pipeline:
         detector, timed = self.models.detector, self.stopwatch
         with timed("scale", len(frames)):
             pictures = list(map(self._scale, frames, views))
+            windows = list(map(self._window, frames, views, pictures))
         with timed("detect", len(frames)):
-            detections = detector(pictures)
+            detections = detector(pictures, windows)
         with timed("track", len(frames)):
             for frame, view, scales, found in zip(frames, views, pictures, detections, strict=True):
                 view.time, view.ended = frame.time, view.tracker.update(frame.time, found, as_grey(scales[0]))
@@ -181,13 +199,21 @@ class Pipeline:
     def _scale(self, frame: Frame, view: _View) -> list[Image]:
         """What was drawn for another picture must not stop the box, since only its page can take it back."""
         try:
-            return self.models.detector.scale(frame, view.settings.torso_length)
+            return self.models.detector.scale(
+                frame, view.settings.torso_length, around_region(view.settings, frame.aspect)
+            )
         except CoatprintError as error:
             if view.settings.torso_length == (given := self._given[frame.camera].torso_length):
                 raise
             log.warning("Camera %s goes by its settings, and not by the page. %s", frame.camera, error)
             view.settings = view.settings.model_copy(update={"torso_length": given})
             return self._scale(frame, view)
+
+    def _window(self, frame: Frame, view: _View, scales: Sequence[Image]) -> Window | None:
+        if not self.models.detector.likes_any_size:
+            return around_region(view.settings, frame.aspect)
+        cows = view.tracker.whereabouts(frame.time)
+        return view.attention.window(frame.time, as_grey(scales[0]), cows, view.settings)
 
     def _conditions(self, view: _View, frame: Frame, track: Track) -> Conditions:
         is_night = view.daylight.is_night(frame, frame.time)

@@ -2,15 +2,30 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Annotated, Any
 
 import pydantic
+from pydantic import BeforeValidator, WithJsonSchema
 from pydantic_core import ErrorDetails
+
+from coatprint.times import parse_written_time
 
 
 class Strict(pydantic.BaseModel):
     """A typo is an error, and never a default quietly taking its place."""
 
     model_config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+def _written(text: Any) -> float:
+    if not isinstance(text, str):
+        raise ValueError("give a text like 2026-08-14T12:00:00Z")
+    return parse_written_time(text)
+
+
+WrittenTime = Annotated[
+    float, BeforeValidator(_written), WithJsonSchema({"type": "string", "format": "date-time"})
+]
 
 
 def first_fault(error: pydantic.ValidationError) -> ErrorDetails:

@@ -13,9 +13,8 @@ import pydantic
 from pydantic import AfterValidator
 
 from coatprint.errors import CoatprintError
-from coatprint.schema import Strict, explain
+from coatprint.schema import Strict, WrittenTime, explain
 from coatprint.tables import Layout, read_table
-from coatprint.times import WrittenTime
 
 log = logging.getLogger(__name__)
 

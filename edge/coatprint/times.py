@@ -2,9 +2,6 @@
 
 import re
 from datetime import datetime, timezone
-from typing import Annotated, Any
-
-from pydantic import BeforeValidator, WithJsonSchema
 
 _EARLIEST_PLAUSIBLE = datetime(2020, 1, 1, tzinfo=timezone.utc).timestamp()
 _WRITTEN = re.compile(
@@ -52,17 +49,6 @@ def parse_written_time(text: str) -> float:
     return parse_time(f"{year:04}-{month:02}-{day:02}T{hour:02}{parts['rest']}{zone}") + float(
         f"0.{parts['fraction'] or 0}"
     )
-
-
-def _written(text: Any) -> float:
-    if not isinstance(text, str):
-        raise ValueError("give a text like 2026-08-14T12:00:00Z")
-    return parse_written_time(text)
-
-
-WrittenTime = Annotated[
-    float, BeforeValidator(_written), WithJsonSchema({"type": "string", "format": "date-time"})
-]
 
 
 def is_plausible(seconds: float) -> bool:

@@ -72,7 +72,7 @@ def _sightings(database: sqlite3.Connection, recording: Recording) -> list[tuple
 
 
 def _pictures(recording: Recording, fps: int, coming: deque[tuple[_Path, Mark]]) -> Iterator[Image]:
-    every_frame = Recording(recording.camera, recording.path, recording.start, fps, torso_length=0)
+    every_frame = Recording(recording.camera, recording.path, recording.start, fps, 0, recording.aspect)
     in_view: list[tuple[_Path, Mark]] = []
     written, shown = 0, time.monotonic()
     for frame in every_frame.frames(Decoders()):

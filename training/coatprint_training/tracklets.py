@@ -118,7 +118,10 @@ def make_tracklets(
 ) -> str:
     """Write the data set, and return a line about it."""
     require_new_folder(out)
-    recordings = [Recording(name, path, None, HZ, cameras[name].torso_length[0]) for name, path in videos]
+    recordings = [
+        Recording(name, path, None, HZ, cameras[name].torso_length[0], cameras[name].aspect)
+        for name, path in videos
+    ]
     for recording in recordings:
         recording.warn_if_undated("Its crops go to that day; if that is wrong, set the file's date.")
     decoders = open_decoders(settings)

@@ -32,7 +32,7 @@ from coatprint.simulation.cow import Cow, random_cow
 from coatprint.simulation.lane import Lane, film
 from coatprint.supervision import ProcessSupervisor, Supervisor
 from coatprint.video.decoders import Decoders
-from coatprint.video.decoding import Needs, all_frames
+from coatprint.video.decoding import ALL_FRAMES, Demand
 from coatprint.video.recording import Recording
 from coatprint.video.writing import write_recording
 
@@ -55,7 +55,7 @@ class Rerun(Recording):
         super().__init__(*recording)
         self.lap = lap
 
-    def frames(self, decoders: Decoders, needs: Needs = all_frames) -> Generator[Frame, None, None]:
+    def frames(self, decoders: Decoders, demand: Demand = ALL_FRAMES) -> Generator[Frame, None, None]:
         delay, started = CAMERAS[self.camera][1], time.monotonic()
         shown = 0.0
         for first in itertools.count(delay, self.lap):
@@ -64,7 +64,7 @@ class Rerun(Recording):
                 while shown <= first + frame.time - self.start + 0.01:
                     time.sleep(max(0, started + shown - time.monotonic()))
                     yield replace(frame, time=self.start + shown)
-                    shown += 1 / self._hz
+                    shown += 1 / self.hz
 
 
 class Subscriber:

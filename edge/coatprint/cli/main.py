@@ -1,6 +1,7 @@
 """The `coatprint` command's arguments."""
 
 import argparse
+import gc
 import importlib
 import os
 from collections.abc import Sequence
@@ -243,4 +244,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(options: argparse.Namespace) -> None:
-    importlib.import_module(f"coatprint.cli.{options.command}").main(options)
+    gc.disable()  # Imports make many objects and no garbage, so no collection need ever go over them.
+    command = importlib.import_module(f"coatprint.cli.{options.command}")
+    gc.freeze()
+    gc.enable()
+    command.main(options)

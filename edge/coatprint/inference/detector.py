@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -15,7 +16,7 @@ from coatprint.inference.devices import Devices
 from coatprint.inference.fitting import Placement, fitted, placement
 from coatprint.inference.manifest import DetectorSpec
 from coatprint.inference.runner import LARGE_SIDE, Runner
-from coatprint.tracking.geometry import Detection, Size, Torso, covered
+from coatprint.tracking.geometry import WHOLE, Detection, Size, Torso, Window, covered
 
 SIZE_SPAN = 1.6  # One pass finds torsos that differ in length by this factor, besides the hint's own error.
 VOTERS = 3  # A score is the mean of this many cells. Clutter seldom convinces several.
@@ -23,6 +24,13 @@ MIN_SHRINK = 0.95
 MAX_BOXES = 1000  # Of one picture, before repeats are dropped.
 SAME_COW = 0.35  # Torsos are solid, so a box that overlaps a better one this much is a second find of her.
 SAME_COW_UPRIGHT = 0.6  # Upright boxes of cows who stand aslant, flank to flank, overlap by half.
+
+
+class _Search(NamedTuple):
+    picture: int
+    size: Size  # Of the whole scaled picture.
+    origin: tuple[int, int]
+    given: Image
 
 
 class Detector:
@@ -34,8 +42,18 @@ class Detector:
         assert bundle.manifest.detector
         return cls(bundle.manifest.detector, devices.load(bundle, bundle.manifest.detector))
 
-    def scale(self, picture: Picture, torso_length: tuple[float, float]) -> list[Image]:
-        """Return the picture at each size that must be searched: one, unless the view is steeply tilted."""
+    @property
+    def likes_any_size(self) -> bool:
+        """A GPU prepares for each shape that it meets, and gains little from a small one."""
+        return not (self.spec.size or self.runner.on_gpu)
+
+    def scale(
+        self, picture: Picture, torso_length: tuple[float, float], window: Window = WHOLE
+    ) -> list[Image]:
+        """Return the picture at each size that must be searched: one, unless the view is steeply tilted.
+
+        What a search of the `window` would not see may be left black.
+        """
         width, height = picture.size
         if self.spec.torso_pixels is None:
             place = placement(self.spec, picture.size)
@@ -51,7 +69,22 @@ class Detector:
                 f"A {width}x{height} picture is too tall or wide for a torso length of {torso_length[0]}. "
                 "Check both."
             )
-        return [picture.grey(each) if self.spec.colour == "grey" else picture.bgr(each) for each in sizes]
+        return [self._scaled(picture, each, window) for each in sizes]
+
+    def _scaled(self, picture: Picture, size: Size, window: Window) -> Image:
+        (width, height), is_grey = size, self.spec.colour == "grey"
+        if window == WHOLE or self.spec.size:
+            return picture.grey(size) if is_grey else picture.bgr(size)
+        # A smaller window inside this one is widened too, and must not reach the black.
+        spare = self.spec.size_multiple / 2 / np.array(size)
+        wider = Window(*(window[:2] - spare), *(window[2:] + spare)).within(WHOLE)
+        rows, columns = wider.pixels(size)
+        part = picture.part(
+            Window(columns.start / width, rows.start / height, columns.stop / width, rows.stop / height)
+        )
+        scaled = np.zeros((height, width) if is_grey else (height, width, 3), np.uint8)
+        scaled[rows, columns] = self._scaled(part, scaled[rows, columns].shape[1::-1], WHOLE)
+        return scaled
 
     def _size(self, width: float, aspect: float) -> Size:
         """Shrink a little further where that saves a whole strip of padding."""
@@ -60,18 +93,27 @@ class Detector:
         width = math.floor(width * min(fits[fits >= MIN_SHRINK], default=1) + 1e-6)
         return width, max(1, round(width * aspect))
 
-    def __call__(self, pictures: Sequence[Sequence[Image]]) -> list[list[Detection]]:
-        """Return the torsos, weak ones included, in each picture from `scale`."""
-        by_shape: dict[tuple[int, ...], list[tuple[int, Size, Image]]] = defaultdict(list)
-        for index, scales in enumerate(pictures):
-            for scaled in scales:
-                given = self._input(scaled)
-                by_shape[given.shape].append((index, (scaled.shape[1], scaled.shape[0]), given))
+    def __call__(
+        self, pictures: Sequence[Sequence[Image]], windows: Sequence[Window | None] | None = None
+    ) -> list[list[Detection]]:
+        """Return the torsos, weak ones included, in each picture from `scale`, or in its window."""
+        by_shape: dict[tuple[int, ...], list[_Search]] = defaultdict(list)
+        for index, (scales, window) in enumerate(
+            zip(pictures, windows or [WHOLE] * len(pictures), strict=True)
+        ):
+            for scaled in scales if window else ():
+                size = scaled.shape[1], scaled.shape[0]
+                rows, columns = (WHOLE if self.spec.size or not window else window).pixels(
+                    size, self.spec.size_multiple
+                )
+                given = self._input(scaled[rows, columns])
+                by_shape[given.shape].append(_Search(index, size, (columns.start, rows.start), given))
         found: list[list[Detection]] = [[] for _ in pictures]
-        for batch in by_shape.values():
-            outputs = self.runner(np.stack([given for *_, given in batch]))
-            for (index, size, _), cells in zip(batch, outputs, strict=True):
-                found[index] += self._read(cells, size)
+        outputs = self.runner.each([np.stack([each.given for each in batch]) for batch in by_shape.values()])
+        for batch, output in zip(by_shape.values(), outputs, strict=True):
+            for search, cells in zip(batch, output, strict=True):
+                cells[:, :2] += search.origin
+                found[search.picture] += self._read(cells, search.size)
         return [
             [each for each in without_repeats(scored) if each.score >= self.spec.weak_score]
             for scored in found

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import logging
+import os
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -21,7 +22,9 @@ class OnnxRunner(Runner):
     def __init__(
         self, name: str, model: bytes, ranges: Sequence[ShapeRange], cuda: bool = False, threads: int = 1
     ) -> None:
-        super().__init__(name, ranges, on_gpu=cuda)
+        super().__init__(
+            name, ranges, on_gpu=cuda, cores=1 if cuda or threads != 1 else len(os.sched_getaffinity(0))
+        )
         self._session = open_session(model, cuda, threads)
         self._input = self._session.get_inputs()[0].name
 
@@ -31,7 +34,10 @@ class OnnxRunner(Runner):
 
 
 def open_session(model: bytes, cuda: bool = False, threads: int = 1) -> Any:
-    """Threads shorten a long job but waste time between them, so a box uses one. 0 is one for each core."""
+    """Threads shorten a long job but waste time between them, so a box gives each core a batch.
+
+    0 is one for each core.
+    """
     onnxruntime = with_cuda() if cuda else library()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads

@@ -1,7 +1,9 @@
 """What every back end offers: a batch of pictures in, a batch of numbers out."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ Shape = tuple[int, ...]  # batch, height, width, channels
 GPU_BATCH = 16
 # On a CPU larger batches gain nothing, and their buffers are kept for good.
 CPU_BATCH_PIXELS = 200_000
+LEAST_SHARED_PIXELS = 15_000  # Less is not worth handing to another core.
 SMALL_SIDE = 640  # A picture up to this size shares a batch. A larger one fills a GPU alone.
 LARGE_SIDE = 2560  # TensorRT 10.3 reserves memory for the largest picture, which a Jetson must have.
 
@@ -51,28 +54,41 @@ def shape_ranges(spec: Input, size_multiple: int = 1) -> list[ShapeRange]:
 class Runner(ABC):
     """Runs one model that has one input and one output. One thread may use it at a time."""
 
-    def __init__(self, name: str, ranges: Sequence[ShapeRange], on_gpu: bool) -> None:
-        self.name, self._ranges, self._on_gpu = name, ranges, on_gpu
+    def __init__(self, name: str, ranges: Sequence[ShapeRange], on_gpu: bool, cores: int = 1) -> None:
+        """With several `cores`, `run_batch` is called from as many threads at once."""
+        self.name, self._ranges, self.on_gpu, self._cores = name, ranges, on_gpu, cores
+        self._threads = ThreadPoolExecutor(cores, "inference")
 
     def __call__(self, inputs: Image, profile: int | None = None) -> Floats:
-        """Take any number of inputs, and split or pad them into batches that suit the device.
+        """Take any number of inputs. `profile` picks a shape range, in place of the first that fits."""
+        return self.each([inputs], profile)[0]
 
-        `profile` picks one of the shape ranges, in place of the first that fits.
-        """
+    def each(self, groups: Sequence[Image], profile: int | None = None) -> list[Floats]:
+        """Take groups of one shape each, and split or pad them into batches that suit the device."""
+        pixels = sum(math.prod(inputs.shape[:3]) for inputs in groups)
+        share = min(CPU_BATCH_PIXELS, max(pixels / self._cores, LEAST_SHARED_PIXELS))
+        plans = [list(self._batches(inputs, profile, share)) for inputs in groups]
+        batches = [batch for plan in plans for batch in plan]
+        spread = self._threads.map if self._cores > 1 and len(batches) > 1 else map
+        outputs = iter(spread(lambda batch: self.run_batch(*batch), batches))
+        return [
+            np.concatenate([next(outputs) for _ in plan])[: len(inputs)]
+            for inputs, plan in zip(groups, plans, strict=True)
+        ]
+
+    def _batches(self, inputs: Image, profile: int | None, cpu_pixels: float) -> Iterator[tuple[Image, int]]:
         profile = self._range_of(inputs.shape) if profile is None else profile
         least, _, most = self._ranges[profile]
-        limit = most[0] if self._on_gpu else CPU_BATCH_PIXELS // (inputs.shape[1] * inputs.shape[2])
+        limit = most[0] if self.on_gpu else round(cpu_pixels / (inputs.shape[1] * inputs.shape[2]))
         limit = max(least[0], min(limit, most[0]))
-        outputs = []
         for start in range(0, len(inputs), limit):
             batch = inputs[start : start + limit]
             count = len(batch)
             # A GPU prepares for each shape that it meets, so it is shown only powers of two.
-            size = min(limit, max(least[0], 1 << (count - 1).bit_length() if self._on_gpu else count))
+            size = min(limit, max(least[0], 1 << (count - 1).bit_length() if self.on_gpu else count))
             if size > count:
                 batch = np.resize(batch, (size, *batch.shape[1:]))
-            outputs.append(self.run_batch(np.ascontiguousarray(batch), profile)[:count])
-        return np.concatenate(outputs)
+            yield np.ascontiguousarray(batch), profile
 
     def _range_of(self, shape: Shape) -> int:
         fits = (max(np.subtract(shape[1:], each.most[1:])) <= 0 for each in self._ranges)

@@ -71,6 +71,7 @@ class Reporter:
             interval = MOVING_INTERVAL if track.moving else STANDING_INTERVAL
             # Fixed slots keep the rate exact, whatever the frame rate.
             due = told is None or math.floor(time / interval) != math.floor(told.time / interval)
+            due |= track.found_again == time  # A sleeping camera's next look may come too late.
             if (
                 (renamed or due)
                 if track.seen == time

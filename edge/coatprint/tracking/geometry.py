@@ -53,6 +53,37 @@ class Torso(NamedTuple):
         return [*(round(share, 4) for share in shares), round(self.heading, 1) % 360]
 
 
+class Window(NamedTuple):
+    """An upright part of a picture, in shares of its width and of its height."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    @classmethod
+    def around(cls, points: Floats, margin: float, aspect: float) -> "Window":
+        """Take points and a margin in a torso's unit."""
+        ends = np.array([points.min(axis=0) - margin, points.max(axis=0) + margin]) / (1, aspect)
+        return cls(*ends.ravel().tolist()).within(WHOLE)
+
+    def within(self, other: "Window") -> "Window":
+        return Window(*np.clip(self, other[:2] * 2, other[2:] * 2).tolist())
+
+    def pixels(self, size: Size, multiple: int = 1) -> tuple[slice, slice]:
+        """Return its rows and columns. Where the picture has room, they are widened to a `multiple`."""
+
+        def span(start: float, end: float, side: int) -> slice:
+            length = min(side, multiple * max(1, math.ceil(round((end - start) * side) / multiple)))
+            first = min(max(0, round(((start + end) * side - length) / 2)), side - length)
+            return slice(first, first + length)
+
+        return span(self.top, self.bottom, size[1]), span(self.left, self.right, size[0])
+
+
+WHOLE = Window(0, 0, 1, 1)
+
+
 class Detection(NamedTuple):
     torso: Torso
     score: float

@@ -54,6 +54,13 @@ class Tracker:
             return False
         return all(self._is_settled(track, time) for track in self._tracks)
 
+    def at_rest(self) -> list[Torso] | None:
+        """Return where all cows are, unless one of them moves or is in doubt."""
+        tracks = self._tracks
+        if all(e.confirmed and e.seen == self._time and not (e.moving or e.coat.strays) for e in tracks):
+            return [each.torso for each in tracks]
+        return None
+
     def _is_settled(self, track: Track, time: float) -> bool:
         expected = track.predicted(time)
         if track.seen < self._time:
@@ -61,6 +68,10 @@ class Tracker:
         wants_crop = track.coat.is_wanting and in_view(expected, track.aspect) > 0.95
         running = math.hypot(*track.velocity) > RUNNING_SPEED * track.torso.length
         return track.steady and track.confirmed and not (wants_crop or running)
+
+    def whereabouts(self, time: float) -> list[Torso]:
+        """Return where each cow may be. She has walked on, or halted."""
+        return [torso for track in self._tracks for torso in (track.torso, track.predicted(time))]
 
     def oldest_start(self, default: float) -> float:
         return min((track.start for track in self._tracks), default=default)

@@ -6,23 +6,25 @@ from collections.abc import Collection
 
 from coatprint.clock import Clock
 from coatprint.frame import Frame
-from coatprint.video.decoding import Needs
+from coatprint.video.decoding import Demand
 
 # All cameras sample on one clock, so their frames come within a frame interval of each other.
 GATHER_SECONDS = 0.05
 
 
 class Batcher:
-    def __init__(self, hz: float, needs: Needs, clock: Clock) -> None:
-        self._interval, self._needs, self._clock = 1 / hz, needs, clock
+    def __init__(self, hz: float, demand: Demand, clock: Clock) -> None:
+        self._interval, self._needs, self._clock = 1 / hz, demand.needs, clock
         self._newest: dict[str, Frame] = {}
         self._offered: dict[str, float] = {}
         self._first_offered = 0.0
-        self._arrived = threading.Condition()
+        lock = threading.Lock()
+        self._arrived, self._taken = threading.Condition(lock), threading.Condition(lock)
 
-    def offer(self, frame: Frame) -> bool:
-        """Tell whether it replaces one that was not taken in time."""
+    def offer(self, frame: Frame, patience: float = 0) -> bool:
+        """Tell whether it replaces one that was not taken, even after waiting so many seconds."""
         with self._arrived:
+            self._taken.wait_for(lambda: frame.camera not in self._newest, patience)
             replaces = frame.camera in self._newest
             self._offered[frame.camera] = time.monotonic()
             if not self._newest:
@@ -46,6 +48,7 @@ class Batcher:
                 patience = self._first_offered + GATHER_SECONDS - time.monotonic()
                 self._arrived.wait_for(lambda: due <= self._newest.keys(), patience)
             frames, self._newest = list(self._newest.values()), {}
+            self._taken.notify_all()
         return frames
 
     def _is_due(self, camera: str) -> bool:

@@ -10,7 +10,8 @@ from coatprint.choices import Decoding
 from coatprint.errors import CoatprintError
 from coatprint.frame import Frame
 from coatprint.video.decoding import Decoder, DecoderError, Feed, Packet
-from coatprint.video.ffmpeg import Nvdec, software_decoder
+from coatprint.video.ffmpeg import FfmpegDecoder, Nvdec, Scout, software_decoder
+from coatprint.video.sleep import Sleeper
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,12 @@ class Decoders:
             self.name = f"software ({error})" if self.name == "jetson" else "software"
 
     def open(self, stream: av.VideoStream, feed: Feed) -> Decoder:
+        decoder = self._awake(stream, feed)
+        # Hardware decodes at no cost to the CPU, and may not survive a glimpse.
+        sleeps_deeply = isinstance(decoder, FfmpegDecoder) and stream.codec_context.name in _CODECS
+        return Sleeper(decoder, Scout(stream, feed) if sleeps_deeply else None, feed)
+
+    def _awake(self, stream: av.VideoStream, feed: Feed) -> Decoder:
         if self._open is software_decoder or feed.camera in self._fallen_back:
             return software_decoder(stream, feed)
 

@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import av
 from av.video.codeccontext import VideoCodecContext
@@ -12,15 +12,29 @@ from av.video.reformatter import ColorRange
 
 from coatprint.errors import CoatprintError
 from coatprint.frame import Frame
+from coatprint.tracking.geometry import Torso
 
 Packet: TypeAlias = "av.Packet[av.VideoStream]"
-Needs = Callable[[str, float], bool]  # Whether analysis needs this camera's frame of this time.
 
 MAX_PIXELS = 8192 * 4608
 
 
-def all_frames(_camera: str, _time: float) -> bool:
-    return True
+class Calm(NamedTuple):
+    """A camera's view while analysis follows nothing that moves."""
+
+    torso_length: tuple[float, float]
+    region: Sequence[tuple[float, float]] | None = None
+    cows: Sequence[Torso] = ()  # They stand or lie.
+
+
+class Demand(NamedTuple):
+    """What a camera's thread may ask of analysis, by the camera's name."""
+
+    needs: Callable[[str, float], bool]  # Whether it would look at a frame of this time.
+    calm: Callable[[str], Calm | None]
+
+
+ALL_FRAMES = Demand(lambda _camera, _time: True, lambda _camera: None)
 
 
 class DecoderError(CoatprintError):
@@ -36,12 +50,14 @@ class Feed:
     torso_length: float  # The least share of the picture's width that a torso takes up.
     seconds_of: Callable[[float | None], float]  # From a picture's timestamp to the source's time line.
     time_of: Callable[[float], float]  # From there to capture time.
-    needs: Needs
+    demand: Demand
+    aspect: float | None = None  # The view's height over its width, if the pixels are not square.
 
 
 class Decoder(ABC):
     pictures = 0  # How many it has decoded, wanted or not.
     damaged = False
+    is_catching_up = False  # Its frames are from the past, and none may be skipped.
 
     @abstractmethod
     def decode(self, packet: Packet, seconds: float | None) -> Iterator[Frame]:

@@ -1,6 +1,7 @@
 """Decoding with FFmpeg through PyAV: in software, or on a PC's GPU with NVDEC."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import av
 import numpy as np
@@ -34,36 +35,35 @@ class FfmpegDecoder(Decoder):
     def __init__(self, stream: av.VideoStream, feed: Feed, context: VideoCodecContext) -> None:
         self._stream, self._feed, self._context = stream, feed, context
         self._packet_sampler, self._picture_sampler = Sampler(feed.hz), Sampler(feed.hz)
-        self._held: list[Packet] = []
+        self._held: list[tuple[Packet, float | None]] = []
         self._whole_pictures = 0
         if context.is_open:
             context.flush_buffers()
             return
-        # Cameras already decode side by side, and a decoder's own threads add cost, memory and delay.
-        context.thread_count = 1
-        context.options = {"max_pixels": str(MAX_PIXELS)}
-        if context.name == "h264" and context.width * feed.torso_length >= LARGE_TORSO_PIXELS:
-            # Smoothing block edges is a fifth of the decoding, and scaling down does it anyway.
-            context.options["skip_loop_filter"] = "all"
+        _set_up(context, context.width * feed.torso_length)
 
     def decode(self, packet: Packet, seconds: float | None) -> Iterator[Frame]:
         feed = self._feed
-        for needed in self._release(packet, seconds):
+        for needed, its_seconds in self._release(packet, seconds):
             for picture in self._pictures(needed):
                 self.pictures += 1
                 self.damaged |= picture.is_corrupt
-                self._whole_pictures += picture.key_frame and picture.pict_type == PictureType.I
-                if self._picture_sampler.wants(shown := feed.seconds_of(stamp_of(self._stream, picture))):
+                self._whole_pictures += _is_whole(picture)
+                shown = feed.seconds_of(stamp_of(self._stream, picture))
+                # Only the packets' time line has heard of those that were never decoded.
+                if its_seconds is not None and not self._context.has_b_frames:
+                    shown = its_seconds
+                if self._picture_sampler.wants(shown):
                     yield to_frame(picture, feed.camera, feed.time_of(shown))
 
-    def _release(self, packet: Packet, seconds: float | None) -> list[Packet]:
+    def _release(self, packet: Packet, seconds: float | None) -> list[tuple[Packet, float | None]]:
         # With intra refresh, later "key frames" lean on earlier ones. Two whole ones rule that out.
         if packet.is_keyframe and self._whole_pictures >= 2:
             self._held.clear()
-        self._held.append(packet)
+        self._held.append((packet, seconds))
         wanted = seconds is None or (
             self._packet_sampler.wants(seconds)
-            and self._feed.needs(self._feed.camera, self._feed.time_of(seconds))
+            and self._feed.demand.needs(self._feed.camera, self._feed.time_of(seconds))
         )
         if wanted or self._context.has_b_frames or len(self._held) >= MAX_HELD_PACKETS:
             released, self._held = self._held, []
@@ -76,6 +76,56 @@ class FfmpegDecoder(Decoder):
         except av.FFmpegError:  # Usual until a live stream's first key frame, and after a lost packet.
             self.damaged = True
             return []
+
+
+class Scout:
+    """Decodes single packets, apart from the stream's own decoder, which it would confuse."""
+
+    def __init__(self, stream: av.VideoStream, feed: Feed) -> None:
+        self._source, self._torso_length = stream.codec_context, feed.torso_length
+        self._context: VideoCodecContext | None = None
+        self._key: Packet | None = None  # If it was the last that was decoded.
+        # For H.265, FFmpeg puts plain grey in place of missing frames, on which a dark cow leaves no trace.
+        self.can_glimpse = self._source.name == "h264"
+
+    def key_frame(self, packet: Packet, camera: str, time: float) -> Frame | None:
+        """Return None unless decoding could start from here, and go on in the order of the packets."""
+        if self._source.has_b_frames:
+            return None
+        if self._context is None or self._context.has_b_frames:  # A glimpse can look like reordering.
+            context = av.CodecContext.create(self._source.name, "r")
+            assert isinstance(context, VideoCodecContext)
+            _set_up(context, self._source.width * self._torso_length)
+            context.options |= {"flags": "+output_corrupt+low_delay", "flags2": "+showall"}
+            self._context, context.extradata = context, self._source.extradata
+        picture, self._key = self._picture(packet), packet
+        return to_frame(picture, camera, time) if picture and _is_whole(picture) else None
+
+    def glimpse(self, key: Packet, packet: Packet) -> Frame | None:
+        """Decode a packet as if it followed its key frame. The two then differ where something moves."""
+        if not (self.can_glimpse and (key is self._key or self.key_frame(key, "", 0))):
+            return None
+        picture, self._key = self._picture(packet), None
+        return picture and to_frame(picture, "", 0)
+
+    def _picture(self, packet: Packet) -> av.VideoFrame | None:
+        assert self._context
+        with suppress(av.FFmpegError):
+            return next((each for each in self._context.decode(packet) if each.pts == packet.pts), None)
+        return None
+
+
+def _set_up(context: VideoCodecContext, torso_pixels: float) -> None:
+    # Cameras already decode side by side, and a decoder's own threads add cost, memory and delay.
+    context.thread_count = 1
+    context.options = {"max_pixels": str(MAX_PIXELS)}
+    if context.name == "h264" and torso_pixels >= LARGE_TORSO_PIXELS:
+        # Smoothing block edges is a fifth of the decoding, and scaling down does it anyway.
+        context.options["skip_loop_filter"] = "all"
+
+
+def _is_whole(picture: av.VideoFrame) -> bool:
+    return picture.key_frame and picture.pict_type == PictureType.I
 
 
 def software_decoder(stream: av.VideoStream, feed: Feed) -> Decoder:

@@ -21,9 +21,10 @@ from coatprint.frame import Frame
 from coatprint.video import logins
 from coatprint.video.batching import Batcher
 from coatprint.video.decoders import Decoders
-from coatprint.video.decoding import DecoderError, Feed, Needs, all_frames, stamp_of
+from coatprint.video.decoding import ALL_FRAMES, DecoderError, Demand, Feed, stamp_of
 from coatprint.video.health import Health, Link, Traffic
 from coatprint.video.logins import Account
+from coatprint.video.sleep import MAX_KEY_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -68,9 +69,9 @@ class LiveCameras:
         hz: float,
         decoders: Decoders,
         clock: Clock,
-        needs: Needs = all_frames,
+        demand: Demand = ALL_FRAMES,
     ) -> None:
-        self._batcher, self._stopping = Batcher(hz, needs, clock), threading.Event()
+        self._batcher, self._stopping = Batcher(hz, demand, clock), threading.Event()
         self.links = {name: Link() for name in cameras}
         accounts: dict[object, Account] = defaultdict(Account)
         self._threads = []
@@ -78,7 +79,9 @@ class LiveCameras:
             assert isinstance(camera.source, Address)
             address = camera.sign(camera.source)
             account = accounts[replace(address, path="") if address.user else name]
-            feed = Feed(name, hz, camera.torso_length[0], lambda _: time.monotonic(), clock.at, needs)
+            feed = Feed(
+                name, hz, camera.torso_length[0], lambda _: time.monotonic(), clock.at, demand, camera.aspect
+            )
             reader = _Reader(
                 address, cameras, account, feed, decoders, self._batcher, self.links[name], self._stopping
             )
@@ -174,6 +177,7 @@ class _Reader:
         with ExitStack() as stack:
             decoder = stack.enter_context(closing(self.decoders.open(stream, feed)))
             behind_since: float | None = None
+            waking_until = -math.inf  # Until then, being late is no fault, and no frame is skipped.
             needs_key_frame, pictured, pictures, is_first = False, time.monotonic(), 0, True
             for packet in container.demux(stream):
                 now = link.alive = time.monotonic()
@@ -188,7 +192,9 @@ class _Reader:
                     )
                 if (stamp := stamp_of(stream, packet)) is not None:
                     link.traffic.count(stamp, packet.is_keyframe)
-                    behind_since = (behind_since or now) if clock.observe(stamp, now) > MAX_DELAY else None
+                    delay = clock.observe(stamp, now)
+                    waking_until = waking_until if delay > 1 / feed.hz else -math.inf
+                    behind_since = (behind_since or now) if delay > MAX_DELAY and now > waking_until else None
                 behind = now - (behind_since or now)
                 if behind > MAX_SECONDS_BEHIND:
                     return Health("overloaded", f"{address} keeps falling behind. Check its network.")
@@ -204,7 +210,9 @@ class _Reader:
                     needs_key_frame, pictures = False, 0
                 for frame in decoder.decode(packet, None if stamp is None else clock.captured(stamp)):
                     link.health = Health("healthy")
-                    link.skipped += behind_since is not None or self.batcher.offer(frame)
+                    waking_until = now + MAX_KEY_SECONDS if decoder.is_catching_up else waking_until
+                    patience = MAX_DELAY if time.monotonic() < waking_until else 0
+                    link.skipped += behind_since is not None or self.batcher.offer(frame, patience)
                 if decoder.pictures > pictures:
                     pictured, pictures = now, decoder.pictures
         if time.monotonic() - link.alive > TIMEOUTS[1] / 2:

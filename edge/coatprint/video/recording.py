@@ -1,10 +1,9 @@
 """Video files: read as fast as they decode, and merged across cameras in time order."""
 
 import hashlib
-import heapq
 import itertools
 import logging
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -15,20 +14,30 @@ from coatprint.errors import CoatprintError
 from coatprint.frame import Frame
 from coatprint.times import format_time, is_plausible, parse_time
 from coatprint.video.decoders import Decoders
-from coatprint.video.decoding import Feed, Needs, all_frames, stamp_of
+from coatprint.video.decoding import ALL_FRAMES, Demand, Feed, stamp_of
 from coatprint.video.health import Traffic
 
 log = logging.getLogger(__name__)
 
 _NOT_VIDEO = ("tty", "image2", "bin", "xbin", "adf", "idf")  # FFmpeg will also play text and photos.
 _FINGERPRINT_PACKETS = 10
+_SAME_MOMENT = 0.6  # Of the time between two analysed frames.
 
 
 class Recording:
     """A video file that has been checked to hold video."""
 
-    def __init__(self, camera: str, path: Path, start: float | None, hz: float, torso_length: float) -> None:
-        self.camera, self.path, self._hz, self.torso_length = camera, path, hz, torso_length
+    def __init__(
+        self,
+        camera: str,
+        path: Path,
+        start: float | None,
+        hz: float,
+        torso_length: float,
+        aspect: float | None = None,
+    ) -> None:
+        self.camera, self.path, self.hz, self.torso_length = camera, path, hz, torso_length
+        self.aspect = aspect
         with self._open() as container:
             stream = container.streams.video[0]
             self.duration, self.fps = _duration(container, stream), float(stream.guessed_rate or 25)
@@ -88,7 +97,7 @@ class Recording:
             raise not_video
         return container
 
-    def frames(self, decoders: Decoders, needs: Needs = all_frames) -> Generator[Frame, None, None]:
+    def frames(self, decoders: Decoders, demand: Demand = ALL_FRAMES) -> Generator[Frame, None, None]:
         """Yield the frames to analyse. Damage costs only the pictures that it touches."""
         damaged = False
         with self._open() as container:
@@ -96,11 +105,12 @@ class Recording:
             timeline, packets = _Timeline(stream), _Timeline(stream)
             feed = Feed(
                 self.camera,
-                self._hz,
+                self.hz,
                 self.torso_length,
                 timeline.advance,
                 lambda seconds: self.start + seconds,
-                needs,
+                demand,
+                self.aspect,
             )
             with closing(decoders.open(stream, feed)) as decoder:
                 try:
@@ -112,15 +122,16 @@ class Recording:
                     damaged = True
                 yield from decoder.finish()
             damaged |= decoder.damaged
-        if timeline.seconds is None:
+        if not decoder.pictures:
             raise CoatprintError(
                 f"{self.path} holds no picture that can be decoded. Copy or record it again."
             )
-        if damaged or timeline.seconds < self.duration - max(1.0, 2 * timeline.interval):
+        reached = packets.seconds or timeline.seconds or 0
+        if damaged or reached < self.duration - max(1.0, 2 * timeline.interval):
             log.warning(
                 "%s is cut off or damaged. What could be read was analysed, up to %.1f s; "
                 "copy it again for the rest.",
-                self.path, timeline.seconds,
+                self.path, reached,
             )  # fmt: skip
 
 
@@ -157,49 +168,32 @@ class _Timeline:
         return self.seconds
 
 
-_Timed = tuple[float, Frame | Recording]
-
-
 def in_time_order(
-    recordings: Sequence[Recording], decoders: Decoders, needs: Needs = all_frames
+    recordings: Sequence[Recording], decoders: Decoders, demand: Demand = ALL_FRAMES
 ) -> Generator[list[Frame] | Recording, None, None]:
-    """Yield batches with at most one frame from each camera, and each recording itself as it ends."""
+    """Yield batches with at most one frame from each camera, and each recording itself as it ends.
+
+    Decoding and analysis take turns, so what analysis needs, and the result, never depend on timing.
+    """
     with ExitStack() as stack:
-        # One file needs no thread, which would cost a tenth more CPU time. Several are read ahead of
-        # analysis, so they cannot ask it what it needs and still give the same result every time.
-        alone = len(recordings) == 1
-        readers = [
-            stack.enter_context(closing(_timed(each, decoders, needs if alone else all_frames)))
-            for each in recordings
-        ]
-        if not alone:
-            readers = [stack.enter_context(closing(_read_ahead(reader))) for reader in readers]
-        batch: dict[str, Frame] = {}
-        for _, item in heapq.merge(*readers, key=lambda timed: timed[0]):
-            if batch and (isinstance(item, Recording) or item.camera in batch):
-                yield list(batch.values())
-                batch = {}
-            if isinstance(item, Recording):
-                yield item
-            elif alone:
-                yield [item]
-            else:
-                batch[item.camera] = item
-
-
-def _timed(recording: Recording, decoders: Decoders, needs: Needs) -> Generator[_Timed, None, None]:
-    time = recording.start
-    with closing(recording.frames(decoders, needs)) as frames:
-        for frame in frames:
-            time = frame.time
-            yield time, frame
-    yield time, recording
-
-
-def _read_ahead(items: Iterator[_Timed]) -> Generator[_Timed, None, None]:
-    """Decode the next frame in another thread while this one is analysed."""
-    with ThreadPoolExecutor(1) as thread:
-        upcoming = thread.submit(next, items, None)
-        while (item := upcoming.result()) is not None:
-            upcoming = thread.submit(next, items, None)
-            yield item
+        readers = {each: stack.enter_context(closing(each.frames(decoders, demand))) for each in recordings}
+        threads = stack.enter_context(ThreadPoolExecutor())
+        upcoming: dict[Recording, Frame] = {}
+        due = list(recordings)
+        while due:
+            spread = threads.map if len(due) > 1 else map
+            for recording, frame in zip(
+                due, list(spread(lambda each: next(readers[each], None), due)), strict=True
+            ):
+                if frame:
+                    upcoming[recording] = frame
+                else:
+                    yield recording
+            in_order = sorted(upcoming, key=lambda each: (upcoming[each].time, each.camera))
+            due = [
+                each
+                for each in in_order
+                if upcoming[each].time - upcoming[in_order[0]].time <= _SAME_MOMENT / each.hz
+            ]
+            if due:
+                yield [upcoming.pop(each) for each in due]

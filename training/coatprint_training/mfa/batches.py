@@ -55,6 +55,25 @@ class Tokens:
     def has(self, key: int) -> bool:
         return key in self._kept
 
+    def kept_of(self, photos: Photos) -> dict[int, Tensor]:
+        """Return the plain tokens that are at hand, by each picture's place."""
+        return {index: self._kept[each.hash] for index, each in enumerate(photos) if self.has(each.hash)}
+
+    def prepare(self, photos: Photos, fed: Input) -> None:
+        for tokens in self.of_photos(photos, fed) if self._keeps else ():
+            if len(self._kept) * tokens[0].nbytes >= KEPT_BYTES:
+                break
+
+    def of_photos(self, photos: Photos, fed: Input) -> Iterator[Tensor]:
+        for start in with_progress(range(0, len(photos), _AT_ONCE), "Embedding the pictures"):
+            keys = {index: photos[index].hash for index in range(start, min(start + _AT_ONCE, len(photos)))}
+            fresh = {
+                key: torch.from_numpy(fitted(fed, photos.picture(index)))
+                for index, key in keys.items()
+                if not self.has(key)
+            }
+            yield self(list(keys.values()), fresh)
+
     @torch.no_grad()
     def __call__(self, keys: Sequence[int], fresh: dict[int, Tensor]) -> Tensor:
         """Return the tokens for some keys. `fresh` has the pictures of those that are to be made."""
@@ -88,14 +107,7 @@ def plain_tokens(*_frozen_part: object) -> dict[int, Tensor]:
 @torch.no_grad()
 def features_of(encoder: ImageEncoder, tokens: Tokens, photos: Photos, fed: Input, bfloat16: bool) -> Tensor:
     rows, tuned = [], encoder.tuned.to(distributed.device()).eval()
-    for start in with_progress(range(0, len(photos), _AT_ONCE), "Embedding the pictures"):
-        keys = {index: photos[index].hash for index in range(start, min(start + _AT_ONCE, len(photos)))}
-        fresh = {
-            key: torch.from_numpy(fitted(fed, photos.picture(index)))
-            for index, key in keys.items()
-            if not tokens.has(key)
-        }
-        given = tokens(list(keys.values()), fresh)
+    for given in tokens.of_photos(photos, fed):
         with mixed_precision(bfloat16):
             rows.append(tuned(given).cpu())
     return torch.cat(rows)

@@ -51,7 +51,9 @@ def train_mfa(photos: Photos, out: Path, epochs: int | None, keep_weights: bool 
     train, progress, prompts = photos.of(mfa.species, TRAIN), Progress(), Run(out / "prompts")
     facts: dict[str, int] = {}
     if mfa.baseline == "fine-tune":
-        progress = _tune(encoder, backbone, train, None, settings, run)
+        if not keep_weights:  # In a table, no run may gain time from what an earlier one has kept.
+            tokens.prepare(train, input_of(encoder))
+        progress = _tune(encoder, backbone, tokens, train, None, settings, run)
     elif mfa.baseline == "zero-shot":
         if len(train) > 1 and not settings.is_plain:  # Like the others, or centring would pass for tuning.
             features = embed(train)
@@ -62,7 +64,7 @@ def train_mfa(photos: Photos, out: Path, epochs: int | None, keep_weights: bool 
         )
         rest = settings.minutes and settings.minutes * (1 - PROMPTS_SHARE)
         progress = _tune(
-            encoder, backbone, train, learned, settings.model_copy(update={"minutes": rest}), run
+            encoder, backbone, tokens, train, learned, settings.model_copy(update={"minutes": rest}), run
         )
     if distributed.is_leader():
         if keep_weights:
@@ -121,6 +123,7 @@ def metadata_of(train: Photos, settings: Settings) -> list[Words]:
 def _tune(
     encoder: ImageEncoder,
     backbone: Backbone,
+    plain: Tokens,
     train: Photos,
     learned: Tensor | None,
     settings: Settings,
@@ -135,10 +138,8 @@ def _tune(
     texts = texts_of(backbone, species, kinds, situations, learned, settings.bfloat16)
 
     def batches(first_step: int) -> Iterator[list[Tensor]]:
-        rng, tokens = (
-            np.random.default_rng([settings.seed, first_step]),
-            Tokens(encoder, settings.bfloat16, {}),
-        )
+        rng = np.random.default_rng([settings.seed, first_step])
+        tokens = Tokens(encoder, settings.bfloat16, plain.kept_of(train))
         for pictures, chosen in stream(
             Batches(train, settings.batch, input_of(encoder)), settings.seed, first_step
         ):

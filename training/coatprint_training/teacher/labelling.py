@@ -48,6 +48,10 @@ class Labeller:
         self, frames: Sequence[tuple[float, Image]], torso_length: tuple[float, float]
     ) -> list[list[Label]]:
         """Return the labels of each frame."""
+        # Nothing moved during a long gap, but a track would not outlive it.
+        gaps = np.diff([time for time, _ in frames], prepend=frames[0][0] if frames else 0)
+        times = np.cumsum(np.where(gaps < clips.MAX_GAP, gaps, clips.SPACING)).tolist()
+        frames = [(time, picture) for time, (_, picture) in zip(times, frames, strict=True)]
         found = [
             self._find(picture, torso_length, MIRRORS[index % len(MIRRORS)])
             for index, (_, picture) in enumerate(frames)
