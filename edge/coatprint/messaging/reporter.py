@@ -15,6 +15,7 @@ from coatprint.messaging.events_file import EventsFile
 from coatprint.messaging.home_assistant import Discovery
 from coatprint.messaging.outbox import Outbox
 from coatprint.messaging.publisher import Publisher
+from coatprint.messaging.whereabouts import Whereabouts
 from coatprint.times import is_plausible
 from coatprint.tracking.track import Track
 from coatprint.video.health import Health
@@ -46,15 +47,10 @@ class Reporter:
         """
         self.sightings: Counter[tuple[str, str]] = Counter()  # by camera and status
         self.cameras: dict[str, events.CameraStatus] = {}
-        self._discovery, self._has_news = discovery, True
-        self._last_cows: dict[str, events.LastCow] = {}
-        self._latest: dict[str, str] = {}  # Each camera's last sighting of this run.
         self._box, self._outbox, self._publisher, self._file = box, outbox, publisher, file
         self._guessed_clocks, self._is_run, self._clock = guessed_clocks, is_run, clock
         self._told: dict[str, _Told] = {}
-        self._store: HerdStore | None = None
-        self._last_seen: dict[str, Stay] = {}
-        self._changed_cows: set[str] = set()
+        self._whereabouts = Whereabouts(publisher, discovery, self._envelope)
         self._written = outbox.delivered("file") if file else outbox.last_seq()
 
     @property
@@ -99,54 +95,30 @@ class Reporter:
             match change:
                 case Described(cow, tag, name, retired):
                     event = events.Cow(**common, cow=cow, tag=tag, name=name, retired=retired)
-                    self._changed_cows.add(cow)
-                    if retired:
-                        self._last_seen.pop(cow, None)
                 case Sighted(stay, verdict):
                     assert track
                     event = self._sighting(stay, verdict, track, final)
                     self.sightings[stay.camera, verdict.status] += 1
-                    self._latest[stay.camera] = stay.id
-                    self._saw(verdict.cow, stay)
                 case Corrected(stay, cow, tag, by):
                     event = events.Correction(
                         **common, sighting=stay.id, track=stay.track, cow=cow, tag=tag, by=by
                     )
-                    self._unsee(stay)
-                    self._saw(cow, stay)
                 case Merged(cow, into, by):
                     event = events.Merge(**common, cow=cow, into=into, by=by)
-                    if last := self._last_seen.pop(cow, None):
-                        self._saw(into, last)
-                    self._changed_cows.add(cow)
             self._outbox.append(event)
-            self._has_news = True
+            self._whereabouts.follow(change)
         if self._is_run:
             self._outbox.mark_delivered("file", self._written if self._file else self._outbox.last_seq())
 
     def restore(self, store: HerdStore) -> None:
         """Publish where each cow was last seen, and from now on keep that right when a name is taken back."""
-        before, self._store, self._last_seen = self._last_seen, store, store.last_stays()
-        self._changed_cows |= {
-            cow for cow in before | self._last_seen if before.get(cow) != self._last_seen.get(cow)
-        }
-        self._changed_cows |= (
-            set() if before else store.out_of_use()
-        )  # Also those that went while it was stopped.
+        self._whereabouts.restore(store)
 
     def send(self) -> None:
         """Pass on what has been committed. Call it outside a transaction, and commit after it."""
+        self._whereabouts.send()
         if self._publisher:
-            for cow in self._changed_cows:
-                self._publisher.retain(events.last_seen_topic(cow), self._last_seen_payload(cow))
-            if self._store and self._discovery:
-                for topic, payload in self._discovery.news(self._store, self._changed_cows).items():
-                    self._publisher.retain(topic, payload)
-            for camera in self.cameras if self._has_news else ():
-                self._send_last_cow(camera)
             self._publisher.wake()
-        self._changed_cows.clear()
-        self._has_news = False
         if self._file:
             before = self._written
             for seq, _, payload in self._outbox.after(before):
@@ -165,7 +137,6 @@ class Reporter:
     def camera_status(
         self, camera: str, health: Health, last_frame: float | None = None, skipped_frames: int = 0
     ) -> None:
-        is_first = camera not in self.cameras
         self.cameras[camera] = status = events.CameraStatus(
             **self._envelope(time.time()),
             camera=camera,
@@ -177,25 +148,7 @@ class Reporter:
         )
         if self._publisher:
             self._publisher.retain(status.topic, status.payload())
-            if is_first:
-                self._send_last_cow(camera)
-
-    def _send_last_cow(self, camera: str) -> None:
-        store = self._store
-        if not (self._publisher and store and (last := store.last_on(camera, self._latest.get(camera)))):
-            return
-        (stay, cow), before = last, self._last_cows.get(camera)
-        event = events.LastCow(
-            **self._envelope(stay.end + stay.skew, camera),
-            camera=camera,
-            sighting=stay.id,
-            cow=cow,
-            tag=cow and store.tag_of(cow),
-            name=cow and store.name_of(cow),
-        )
-        if before is None or before.model_copy(update={"id": event.id}) != event:
-            self._last_cows[camera] = event
-            self._publisher.retain(event.topic, event.payload())
+            self._whereabouts.add_camera(camera)
 
     def _envelope(self, time: float, camera: str | None = None) -> dict[str, Any]:
         return {
@@ -243,22 +196,3 @@ class Reporter:
                 for time, torso in track.whole_path()
             ],
         )
-
-    def _saw(self, cow: str | None, stay: Stay) -> None:
-        if cow and stay.end >= self._last_seen.get(cow, stay).end:
-            self._last_seen[cow] = stay
-            self._changed_cows.add(cow)
-
-    def _unsee(self, stay: Stay) -> None:
-        for cow in [cow for cow, last in self._last_seen.items() if last.id == stay.id]:
-            del self._last_seen[cow]
-            self._changed_cows.add(cow)
-            if self._store and (before := next(self._store.stays(cow), None)):
-                self._last_seen[cow] = before
-
-    def _last_seen_payload(self, cow: str) -> str:
-        if (stay := self._last_seen.get(cow)) is None:
-            return ""
-        return events.LastSeen(
-            **self._envelope(stay.end + stay.skew, stay.camera), cow=cow, camera=stay.camera, sighting=stay.id
-        ).payload()
