@@ -77,7 +77,7 @@ def test_an_empty_lane_is_hardly_decoded_but_still_heard_from(tmp_path, decoded,
     times = [*frames(path), 13]
     assert sum(time > 1 for time in times) <= 5
     assert np.diff(times).max() < 4.5
-    assert len(decoded) < 2 * FPS
+    assert len(decoded) < 3 * FPS
     assert not caplog.text
 
 

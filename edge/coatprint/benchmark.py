@@ -12,13 +12,13 @@ import numpy as np
 
 from coatprint import state
 from coatprint.arrays import Image
-from coatprint.box import open_herd
 from coatprint.config import Camera, Settings
 from coatprint.herd.store import HerdStore
 from coatprint.messaging.events_file import EventsFile
 from coatprint.messaging.outbox import Outbox
 from coatprint.messaging.reporter import Reporter
 from coatprint.models.loading import Models
+from coatprint.opening import open_herd
 from coatprint.pipeline import Pipeline
 from coatprint.simulation.cow import random_cow
 from coatprint.simulation.lane import Lane, film

@@ -1,12 +1,11 @@
 """Opens all that a run needs, and closes it in order."""
 
 import logging
-import secrets
 import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 
@@ -24,7 +23,6 @@ from coatprint.errands import Errands
 from coatprint.errors import CoatprintError
 from coatprint.feeder import Feeder
 from coatprint.herd.edits import Edit, EditRequest
-from coatprint.herd.herd import Herd
 from coatprint.herd.routes import HORIZON
 from coatprint.herd.store import HerdStore
 from coatprint.messaging.events import Status
@@ -35,8 +33,8 @@ from coatprint.messaging.publisher import Input, Publisher
 from coatprint.messaging.reporter import Reporter
 from coatprint.models import shelf
 from coatprint.models.changing import Change, Request, prepare, told
-from coatprint.models.loading import Models, load_models
-from coatprint.models.recomputing import Recomputation
+from coatprint.models.loading import load_models
+from coatprint.opening import name_of_this_run, open_decoders, open_herd
 from coatprint.pipeline import Pipeline
 from coatprint.placements import with_placements
 from coatprint.progress import checkpoint
@@ -52,7 +50,6 @@ from coatprint.web.hosts import Host, Running
 
 log = logging.getLogger(__name__)
 
-LAST_NAME = "name of the last run"
 STOP_PATIENCE, FINISH_PATIENCE = 2.0, 120.0  # Seconds that the broker gets for the last events.
 
 
@@ -110,7 +107,7 @@ class _Box:
         self._settings, self._supervisor, self._decoders = settings, supervisor, decoders
         self._recordings, self._reads = recordings, reads
         self._models = load_models(settings, shelf.standing(database)[0])
-        self._name, self._outbox = _name_of_this_run(settings, database), Outbox(database)
+        self._name, self._outbox = name_of_this_run(settings, database), Outbox(database)
         self._herd = herd = open_herd(database, HerdStore(database), self._models, settings)
         # Nobody knows how long a box with a wrong clock was off, so no cow is handed off across that.
         latest = herd.store.latest_time()
@@ -297,19 +294,6 @@ class _Box:
         return publisher
 
 
-def box_name(settings: Settings, database: sqlite3.Connection) -> str:
-    """For events that are made while it is stopped. Its last run may have had the name from a flag."""
-    return state.read_fact(database, LAST_NAME) or _name_of_this_run(settings, database)
-
-
-def _name_of_this_run(settings: Settings, database: sqlite3.Connection) -> str:
-    name = settings.box or state.settled_fact(database, "box", f"box-{secrets.token_hex(4)}")
-    if name != state.read_fact(database, LAST_NAME):
-        with suppress(sqlite3.OperationalError), database:  # A full disk must not stop the start.
-            state.write_fact(database, LAST_NAME, name)
-    return name
-
-
 def _open_recordings(
     settings: Settings, start: float | None, player: Callable[..., Recording]
 ) -> list[Recording]:
@@ -330,21 +314,3 @@ def _open_recordings(
     for recording in recordings:
         recording.warn_if_undated("Give --start for true times.")
     return recordings
-
-
-def open_decoders(settings: Settings) -> Decoders:
-    """Call this before loading models; see `Nvdec`. Whoever asks for the CPU wants the GPU left alone."""
-    return Decoders(
-        "software" if (settings.decoder, settings.device) == ("auto", "cpu") else settings.decoder
-    )
-
-
-def open_herd(database: sqlite3.Connection, store: HerdStore, models: Models, settings: Settings) -> Herd:
-    recomputation = Recomputation(models.embedder)
-    with database:
-        if recomputation.is_needed(database) and store.crop_bytes:
-            log.info("The embedder has changed; recomputing the gallery from its crops.")
-        recomputation.commit(database)
-        herd = Herd(store, models.calibration, models.embedder.strangers, settings.crop_megabytes * 1e6)
-        herd.register.keep_to_budget()
-    return herd

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 
 from coatprint import control
 from coatprint.arrays import Floats, Image
-from coatprint.box import box_name, open_herd
 from coatprint.config import Settings
 from coatprint.herd.editor import Editor
 from coatprint.herd.edits import Edit, EditRequest, Enrolling
@@ -17,6 +16,7 @@ from coatprint.messaging.reporter import Reporter
 from coatprint.models.loading import Models, load_models
 from coatprint.models.recomputing import Recomputation
 from coatprint.models.shelf import active_in
+from coatprint.opening import box_name, open_herd
 
 
 class Edits:

@@ -13,8 +13,8 @@ from coatprint.herd.gallery import MAX_LOOKS
 from coatprint.inference.detector import Detector
 from coatprint.pictures import as_jpeg, read_picture
 from coatprint.sizing import find_at_any_size
-from coatprint.tracking.coat import MARGIN
-from coatprint.tracking.crops import MAX_CROP_PIXELS, MIN_TORSO_PIXELS, with_margin
+from coatprint.tracking.coat import MARGIN, MAX_CROP_PIXELS
+from coatprint.tracking.crops import MIN_TORSO_PIXELS, with_margin
 from coatprint.tracking.geometry import in_view, resize
 
 log = logging.getLogger(__name__)

@@ -18,7 +18,6 @@ import numpy as np
 
 from coatprint import state
 from coatprint.arrays import Floats
-from coatprint.box import open_decoders, open_herd
 from coatprint.config import Camera, Settings
 from coatprint.errors import CoatprintError
 from coatprint.files import require_new_folder
@@ -28,6 +27,7 @@ from coatprint.messaging.outbox import Outbox
 from coatprint.messaging.reporter import Reporter
 from coatprint.models.loading import load_models
 from coatprint.models.shelf import active_in
+from coatprint.opening import open_decoders, open_herd
 from coatprint.pictures import read_picture
 from coatprint.pipeline import Pipeline
 from coatprint.progress import with_progress

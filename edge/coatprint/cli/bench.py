@@ -12,11 +12,11 @@ from typing import Any
 import cv2
 
 from coatprint.benchmark import FPS, Timing, film_busy_lane, time_cameras
-from coatprint.box import open_decoders
 from coatprint.config import MAX_CAMERAS, Camera, load_settings, torso_length_flag
 from coatprint.errors import CoatprintError
 from coatprint.models.loading import load_models
 from coatprint.models.shelf import active_in
+from coatprint.opening import open_decoders
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from coatprint import state
-from coatprint.box import LAST_NAME, open_decoders
 from coatprint.cli.run import settings_of
 from coatprint.config import Settings, find_settings_file
 from coatprint.doctor import cameras, machine
@@ -19,6 +18,7 @@ from coatprint.errors import CoatprintError, redact
 from coatprint.inference.detector import Detector
 from coatprint.models.loading import load_models
 from coatprint.models.shelf import Install, active_in, origin_of
+from coatprint.opening import LAST_NAME, open_decoders
 from coatprint.placements import with_placements
 from coatprint.video.decoders import JETSON_MARK, Decoders
 

@@ -1,6 +1,7 @@
 """Watches the cameras for a while, with the box's own readers, and judges what they send."""
 
 import itertools
+import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -32,6 +33,14 @@ SAMPLES, SAMPLE_WIDTH = 8, 1280
 AT_ONCE = 16  # Cameras, so that memory stays small.
 MAX_KEY_SECONDS = 5.0
 GOOD_TORSO_PIXELS = 100
+SQUEEZED = {
+    (704, 576),
+    (720, 576),
+    (704, 480),
+    (720, 480),
+    (352, 288),
+    (352, 240),
+}  # From analogue television.
 _PATIENCE = TIMEOUTS[0] + PROBE_SECONDS + 3  # For a camera to fail or to begin.
 _MORE_KEYS = "Set its I-frame interval to 1 or 2 seconds, and turn off any smart codec."
 _REGION = (255, 195, 79)
@@ -58,7 +67,7 @@ def watch(settings: Settings, decoders: Decoders, seconds: float) -> Iterator[tu
         yield from _watch_live(cameras, settings.analysis_hz, decoders, seconds).items()
     for name, camera in settings.cameras.items():
         if isinstance(camera.source, Path):
-            yield name, _watch_file(name, camera.source, decoders, seconds)
+            yield name, _watch_file(name, camera.source, camera.aspect, decoders, seconds)
 
 
 def _watch_live(
@@ -81,9 +90,9 @@ def _watch_live(
     return watched
 
 
-def _watch_file(name: str, path: Path, decoders: Decoders, seconds: float) -> Watched:
+def _watch_file(name: str, path: Path, aspect: float | None, decoders: Decoders, seconds: float) -> Watched:
     try:
-        recording = Recording(name, path, 0, SAMPLES / seconds, torso_length=0.1)
+        recording = Recording(name, path, 0, SAMPLES / seconds, 0.1, aspect)
         watched = Watched(traffic=recording.traffic(seconds))
         with closing(recording.frames(decoders)) as frames:
             for frame in itertools.islice(frames, SAMPLES):
@@ -106,6 +115,9 @@ def check_stream(name: str, watched: Watched, hz: float) -> Iterator[Finding]:
         yield Finding(
             "warn", subject, f"{traffic.codec} is costly to send and decode. Set it to H.264 or H.265."
         )
+    if watched.size in SQUEEZED:
+        text = "Substreams of this size are often squeezed. Set its aspect to the main stream's."
+        yield Finding("warn", subject, text)
     if traffic.fps and traffic.fps < 0.9 * hz:
         yield Finding("warn", subject, f"Walking cows need {hz:g} frames a second. Raise its frame rate.")
     if (traffic.key_interval or traffic.seconds) > MAX_KEY_SECONDS:
@@ -140,6 +152,9 @@ def check_view(
         is_useless = pixels < MIN_TORSO_PIXELS
         text = f"A name needs torsos of {MIN_TORSO_PIXELS} pixels, and better {GOOD_TORSO_PIXELS}."
         yield Finding("FAIL" if is_useless else "warn", subject, f"{text} Use its main stream, or zoom in.")
+    elif pixels >= 3 * GOOD_TORSO_PIXELS:
+        width = 8 * math.ceil(1.2 * GOOD_TORSO_PIXELS / length / 8)
+        yield Finding("ok", subject, f"A substream {width} pixels wide or more would do, and cost far less.")
     aspect, region = watched.size[1] / watched.size[0], camera.region or WHOLE_PICTURE
     if not any(inside(region, each.torso.x, each.torso.y / aspect) for torsos in found for each in torsos):
         yield Finding("warn", subject, "Every cow was outside its region. Draw the region again on the page.")

@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 
 from coatprint import control, state
-from coatprint.box import box_name, open_herd
 from coatprint.config import Settings
 from coatprint.herd.store import HerdStore
 from coatprint.inference.bundle import Bundle
@@ -14,6 +13,7 @@ from coatprint.messaging.outbox import Outbox
 from coatprint.messaging.reporter import Reporter
 from coatprint.models import shelf
 from coatprint.models.changing import Request, prepare, told
+from coatprint.opening import box_name, open_herd
 
 
 def install(settings: Settings, folder: Path, force: bool = False) -> str:

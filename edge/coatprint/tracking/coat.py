@@ -9,6 +9,7 @@ from coatprint.arrays import Floats, Image
 from coatprint.conditions import Conditions
 
 MARGIN = 1.2  # A crop shows this many times the torso's length and width.
+MAX_CROP_PIXELS = 384
 ENOUGH_SHOTS = 3
 MAX_SHOTS = 10
 

@@ -7,11 +7,10 @@ import numpy as np
 
 from coatprint.arrays import Image
 from coatprint.frame import Frame, Picture, as_grey
-from coatprint.tracking.coat import MARGIN, MAX_SHOTS, without_margin
+from coatprint.tracking.coat import MARGIN, MAX_CROP_PIXELS, MAX_SHOTS, without_margin
 from coatprint.tracking.geometry import Torso, covered, in_view, resize
 from coatprint.tracking.track import Track
 
-MAX_CROP_PIXELS = 384
 MIN_TORSO_PIXELS = 40
 MIN_IN_VIEW = 0.98
 MAX_COVERED = 0.12  # Boxes of cows that stand flank to flank overlap a little at the corners.

@@ -16,8 +16,7 @@ import numpy as np
 from av.bitstream import BitStreamFilterContext
 
 from coatprint.frame import Frame
-from coatprint.tracking.coat import MARGIN
-from coatprint.tracking.crops import MAX_CROP_PIXELS
+from coatprint.tracking.coat import MARGIN, MAX_CROP_PIXELS
 from coatprint.video.decoding import (
     MAX_PIXELS,
     Decoder,

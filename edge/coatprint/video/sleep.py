@@ -137,7 +137,7 @@ class Sleeper(Decoder):
             if self._key and recent
             else None
         )
-        samples = frame and activity.samples_of(frame.with_aspect(self._feed.aspect), calm)
+        samples = activity.samples_of(frame.with_aspect(self._feed.aspect), calm) if frame else None
         if samples is None or samples.shape != self._scouted.shape:
             return True
         return self._motion.shows(samples, self._scouted, calm)
