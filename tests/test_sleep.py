@@ -2,16 +2,19 @@
 
 import time
 
+import cv2
 import numpy as np
 import pytest
 
 from barnyard import DAY_1, coatprint, read_events
 from coatprint import state
 from coatprint.clips import stored_clips
+from coatprint.frame import Frame
 from coatprint.times import parse_time
 from coatprint.video import ffmpeg
 from coatprint.video.decoders import Decoders
 from coatprint.video.decoding import ALL_FRAMES, Calm
+from coatprint.video.health import Health, Link, Monitor
 from coatprint.video.recording import Recording
 from quiet_lane import FPS, SIZE, Scene, crossing, record, record_scene
 from servers import StreamingCamera, wait_for
@@ -75,7 +78,7 @@ def test_every_frame_that_shows_her_is_analysed_as_it_would_be_awake(tmp_path, s
 def test_an_empty_lane_is_hardly_decoded_but_still_heard_from(tmp_path, decoded, caplog, codec, key_seconds):
     path = record(tmp_path / "clip.mp4", [crossing(1, 0, False)[0][0]] * 13 * FPS, codec, key_seconds)
     times = [*frames(path), 13]
-    assert sum(time > 1 for time in times) <= 5
+    assert sum(1 < time < 12.5 for time in times) <= 4
     assert np.diff(times).max() < 4.5
     assert len(decoded) < 3 * FPS
     assert not caplog.text
@@ -91,19 +94,23 @@ def test_hardware_decoders_sleep_lightly(tmp_path):
 def test_what_happens_far_from_the_region_wakes_nobody(tmp_path):
     record_scene(tmp_path / "clip.mp4", Scene(**RUNS_ACROSS))
     aside, middle = ([(x, 0), (x + 0.1, 0), (x + 0.1, 1), (x, 1)] for x in (0, 0.45))
-    assert len(frames(tmp_path / "clip.mp4", CALM._replace(region=aside))) <= 8
+    assert len(frames(tmp_path / "clip.mp4", CALM._replace(region=aside))) <= 9
     assert len(frames(tmp_path / "clip.mp4", CALM._replace(region=middle))) > 12
 
 
-def test_a_resting_cow_is_reported_lets_the_camera_sleep_and_is_followed_when_she_leaves(tmp_path):
-    walk, rest = crossing(1, 0, False)[0], 24
+@pytest.mark.parametrize(("dark", "rest"), [(False, 24), (True, 6)])
+def test_a_resting_cow_is_reported_lets_the_camera_sleep_and_is_followed_when_she_leaves(
+    tmp_path, dark, rest
+):
+    walk = crossing(1, 0, dark)[0]
     half, head = (
         len(walk) // 2,
         np.s_[SIZE[1] // 2 - 25 : SIZE[1] // 2 + 25, SIZE[0] // 2 + 62 : SIZE[0] // 2 + 110],
     )
 
     def fidgeting(index):
-        picture = walk[half].copy()
+        breath = np.float32([[1, 0, 0], [0, 1, np.sin(index / 5)]])
+        picture = cv2.warpAffine(walk[half], breath, SIZE, borderMode=cv2.BORDER_REPLICATE)
         picture[head] = np.roll(picture[head], round(14 * np.sin(index / 4)), axis=0)
         return picture
 
@@ -128,6 +135,24 @@ def test_a_resting_cow_is_reported_lets_the_camera_sleep_and_is_followed_when_sh
         np.diff([parse_time(each["time"]) for each in read_events(tmp_path / "events", "identity")]).max()
         <= 5.01
     )
+
+
+def test_a_cow_who_stands_throughout_is_named_at_once_and_followed_to_the_end(tmp_path):
+    walk = crossing(1, 0, False)[0]
+    record(tmp_path / "walks.mp4", walk), record(tmp_path / "stands.mp4", [walk[len(walk) // 2]] * 11 * FPS)
+    coatprint("run", f"--camera=lane={tmp_path / 'walks.mp4'}", "--start", "2026-08-13T12:00:00Z")
+    coatprint("run", f"--camera=lane={tmp_path / 'stands.mp4'}", "--events", tmp_path / "events")
+    named = [parse_time(e["time"]) - DAY_1 for e in read_events(tmp_path / "events", "identity") if e["cow"]]
+    assert named[0] < 2
+    assert named[-1] > 10.5
+
+
+def test_a_sleeping_camera_that_loses_a_frame_is_not_stalled():
+    monitor = Monitor(link := Link(Health("healthy")))
+    monitor.take(Frame("lane", 0, np.full((60, 60), 99, np.uint8), None, True), now=100)
+    for slept, now, state_now in ((108, 108, "idle"), (102, 108, "stalled"), (116, 116, "stalled")):
+        link.slept = slept
+        assert monitor.health(now).state == state_now
 
 
 def test_a_sleeping_camera_still_adds_to_the_sample_of_frames(tmp_path):

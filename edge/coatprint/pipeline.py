@@ -38,6 +38,7 @@ from coatprint.tracking.geometry import Size, Window
 from coatprint.tracking.track import Track
 from coatprint.tracking.tracker import Tracker
 from coatprint.video.decoding import Calm, Demand
+from coatprint.video.sleep import HEARTBEAT_SECONDS
 from coatprint.viewfinder import Viewfinder
 
 log = logging.getLogger(__name__)
@@ -130,6 +131,11 @@ class Pipeline:
             view.size is None
             or self.viewfinder.is_watched(camera)
             or (cows := view.tracker.at_rest()) is None
+        ):
+            return None
+        # And it must cut a long stay where the interrupted run did.
+        if any(
+            track.seen - track.start > PART_SECONDS - 2 * HEARTBEAT_SECONDS for track in view.tracker.tracks
         ):
             return None
         return Calm(view.settings.torso_length, view.settings.region, cows)

@@ -15,6 +15,7 @@ CONFIRMING_HITS = 3
 CONFIRMING_CONVICTION = 0.5  # A person may scrape past the sure score in a few frames, but not by this much.
 MOVING_SPEED = 0.15  # torso lengths a second
 LONG_GAP = 0.7  # After this many seconds unseen, a cow's looks are checked again.
+NAMING_SECONDS = 3.0
 STEADY_SURPRISE = 0.1  # torso lengths
 PATH_STEP = 0.15  # torso lengths between two points of a path
 MAX_COURSE_STEP = 30.0  # degrees
@@ -55,6 +56,12 @@ class Track:
     @property
     def moving(self) -> bool:
         return math.hypot(*self.velocity) > MOVING_SPEED * self.torso.length
+
+    @property
+    def is_at_rest(self) -> bool:
+        """One who has just halted still gives the crops for her name. One who is half hidden never will."""
+        may_yet_be_named = self.coat.is_wanting and self.seen - self.path[-1][0] < NAMING_SECONDS
+        return not (self.moving or self.coat.strays or may_yet_be_named)
 
     def predicted(self, time: float) -> Torso:
         x, y = (self.torso[:2] + self.velocity * (time - self.seen)).tolist()

@@ -57,7 +57,7 @@ class Tracker:
     def at_rest(self) -> list[Torso] | None:
         """Return where all cows are, unless one of them moves or is in doubt."""
         tracks = self._tracks
-        if all(e.confirmed and e.seen == self._time and not (e.moving or e.coat.strays) for e in tracks):
+        if all(e.confirmed and e.seen == self._time and e.is_at_rest for e in tracks):
             return [each.torso for each in tracks]
         return None
 
@@ -71,7 +71,8 @@ class Tracker:
 
     def whereabouts(self, time: float) -> list[Torso]:
         """Return where each cow may be. She has walked on, or halted."""
-        return [torso for track in self._tracks for torso in (track.torso, track.predicted(time))]
+        tracked = [torso for track in self._tracks for torso in (track.torso, track.predicted(time))]
+        return tracked + self._outside_region
 
     def oldest_start(self, default: float) -> float:
         return min((track.start for track in self._tracks), default=default)

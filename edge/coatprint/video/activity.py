@@ -17,7 +17,8 @@ PATCH = 5  # Of nine neighbouring cells. A clock's digits, a bird or a tail chan
 BRIGHTNESS = 0.04  # The change of a cell that counts, as a share of its level.
 RESIDUE = 0.45  # The same for what a glimpse leaves unexplained.
 MAX_RESIDUE = 1.2  # Levels, all over the picture. More, as from flicker, could hide a cow.
-FIDGET = 5  # A resting cow breathes, so her own cells must change this many times as much.
+BREATH = 0.2  # A resting cow's patches may shift by this share of a cell.
+_IGNORED, _WATCHED, _COW = range(3)
 _STEPS = 100  # In a change of 1. OpenCV takes wide medians only of bytes.
 
 
@@ -35,8 +36,9 @@ def has_changed(samples: Image, before: Image | None, calm: Calm) -> bool:
 def changes(samples: Image, before: Image, calm: Calm) -> Floats:
     """Return the middle of each patch that has changed, in a torso's unit."""
     # Near black a small share is only noise, so levels are lifted.
-    change = np.log((_cells(samples) + 16) / (_cells(before) + 16))
-    return _patches(np.abs(_local(change)) / BRIGHTNESS, calm)
+    now, then = (np.log(_cells(each) + 16) for each in (samples, before))
+    contrast = cv2.morphologyEx(then, cv2.MORPH_GRADIENT, None)
+    return _patches(np.abs(_local(now - then)) / BRIGHTNESS, calm, 1 + BREATH * contrast / BRIGHTNESS)
 
 
 class Motion:
@@ -53,7 +55,7 @@ class Motion:
             self._usual = np.full_like(residue, typical)
         excess = np.log((residue + 1) / (np.maximum(self._usual, typical) + 1))
         self._usual += (np.minimum(residue, 2 * self._usual + 1) - self._usual) / 4  # A cow must not count.
-        return len(_patches(_local(excess) / RESIDUE, calm)) > 0
+        return len(_patches(_local(excess) / RESIDUE, calm, on_cows=2)) > 0
 
 
 def _cells(samples: Image) -> Floats:
@@ -70,27 +72,27 @@ def _local(change: Floats) -> Floats:
     return local
 
 
-def _patches(strength: Floats, calm: Calm) -> Floats:
-    changed = (strength > _bars(strength.shape[::-1], calm)).astype(np.uint8)
+def _patches(strength: Floats, calm: Calm, on_cows: Floats | float) -> Floats:
+    """A strength counts above 1, and on a resting cow above `on_cows`."""
+    zones = _zones(strength.shape[::-1], calm)
+    changed = (strength > np.choose(zones, (np.inf, 1, on_cows))).astype(np.uint8)
     counts = cv2.boxFilter(changed, -1, (3, 3), normalize=False, borderType=cv2.BORDER_CONSTANT)
     middles: Floats = (np.argwhere(counts >= PATCH)[:, ::-1] + 0.5) / strength.shape[1]
     return middles
 
 
-def _bars(size: Size, calm: Calm) -> Floats:
-    """Return the strength that counts in each cell."""
-    bars = np.ones(size[::-1], np.float32)
+def _zones(size: Size, calm: Calm) -> Image:
+    zones = np.full(size[::-1], _IGNORED if calm.region else _WATCHED, np.uint8)
     if calm.region:
-        watched = np.zeros(size[::-1], np.uint8)
-        cv2.fillPoly(watched, [(np.array(calm.region) * size).astype(np.int32)], 1)
+        cv2.fillPoly(zones, [(np.array(calm.region) * size).astype(np.int32)], _WATCHED)
         reach = math.ceil(0.75 * calm.torso_length[1] * size[0])
-        bars[cv2.dilate(watched, np.ones((2 * reach + 1,) * 2, np.uint8)) == 0] = np.inf
+        cv2.dilate(zones, np.ones((2 * reach + 1,) * 2, np.uint8), zones)
 
-    def fill(torso: Torso, bar: float) -> None:
-        cv2.fillConvexPoly(bars, torso.scaled(size[0]).corners().astype(np.int32), bar)
+    def fill(torso: Torso, zone: int) -> None:
+        cv2.fillConvexPoly(zones, torso.scaled(size[0]).corners().astype(np.int32), zone)
 
     for cow in calm.cows:  # Her head, tail and legs may do what they like.
-        fill(cow._replace(length=2.1 * cow.length, width=1.2 * cow.length), math.inf)
+        fill(cow._replace(length=2.1 * cow.length, width=1.2 * cow.length), _IGNORED)
     for cow in calm.cows:
-        fill(cow.grown(0.9), FIDGET)
-    return bars
+        fill(cow.grown(0.9), _COW)
+    return zones

@@ -14,7 +14,7 @@ GATHER_SECONDS = 0.05
 
 class Batcher:
     def __init__(self, hz: float, demand: Demand, clock: Clock) -> None:
-        self._interval, self._needs, self._clock = 1 / hz, demand.needs, clock
+        self._interval, self._demand, self._clock = 1 / hz, demand, clock
         self._newest: dict[str, Frame] = {}
         self._offered: dict[str, float] = {}
         self._first_offered = 0.0
@@ -53,4 +53,5 @@ class Batcher:
 
     def _is_due(self, camera: str) -> bool:
         silence = time.monotonic() + GATHER_SECONDS - self._offered.get(camera, 0)
-        return silence >= self._interval and self._needs(camera, self._clock.now())
+        is_needed = self._demand.needs(camera, self._clock.now()) and not self._demand.calm(camera)
+        return silence >= self._interval and is_needed

@@ -57,7 +57,8 @@ class Feed:
 class Decoder(ABC):
     pictures = 0  # How many it has decoded, wanted or not.
     damaged = False
-    is_catching_up = False  # Its frames are from the past, and none may be skipped.
+    is_asleep = False
+    has_woken = False  # At the last packet. Its frames are from the past, and none may be skipped.
 
     @abstractmethod
     def decode(self, packet: Packet, seconds: float | None) -> Iterator[Frame]:

@@ -64,6 +64,7 @@ class Link:
     health: Health = Health("connecting")
     alive: float = math.inf  # When the thread last came back from a library; infinite while it only waits.
     lagged: float = -math.inf  # When it last dropped video to keep up.
+    slept: float = -math.inf  # When it last took a packet in its sleep.
     skipped: int = 0  # Frames that were due and never analysed.
     traffic: Traffic = field(default_factory=Traffic)
 
@@ -100,14 +101,16 @@ class Monitor:
         self._taken += 1
         if now - self._window >= LOAD_SECONDS:
             skipped = self.link.skipped - self._skipped
-            self._is_crowded = skipped > SKIPPED_SHARE * (skipped + self._taken)
+            self._is_crowded = skipped > max(2, SKIPPED_SHARE * (skipped + self._taken))
             self._window, self._taken, self._skipped = now, 0, self.link.skipped
 
     def saw_cows(self, now: float) -> None:
         self._had_cows = now
 
     def is_silent(self, now: float) -> bool:
-        return now - self._heard > SILENT_SECONDS
+        # A sleeping camera gives few frames, so one that is lost must not count.
+        is_asleep = now - self.link.slept <= SILENT_SECONDS
+        return now - self._heard > SILENT_SECONDS * (3 if is_asleep else 1)
 
     def is_current(self, now: float) -> bool:
         """Tell whether the cows that it last showed may still be taken to be there."""

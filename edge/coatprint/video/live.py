@@ -210,9 +210,14 @@ class _Reader:
                     needs_key_frame, pictures = False, 0
                 for frame in decoder.decode(packet, None if stamp is None else clock.captured(stamp)):
                     link.health = Health("healthy")
-                    waking_until = now + MAX_KEY_SECONDS if decoder.is_catching_up else waking_until
-                    patience = MAX_DELAY if time.monotonic() < waking_until else 0
-                    link.skipped += behind_since is not None or self.batcher.offer(frame, patience)
+                    is_waking = time.monotonic() < (
+                        now + MAX_KEY_SECONDS if decoder.has_woken else waking_until
+                    )
+                    link.skipped += behind_since is not None or self.batcher.offer(
+                        frame, MAX_DELAY * is_waking
+                    )
+                waking_until = now + MAX_KEY_SECONDS if decoder.has_woken else waking_until
+                link.slept = now if decoder.is_asleep else link.slept
                 if decoder.pictures > pictures:
                     pictured, pictures = now, decoder.pictures
         if time.monotonic() - link.alive > TIMEOUTS[1] / 2:

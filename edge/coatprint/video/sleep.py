@@ -67,22 +67,23 @@ class Sleeper(Decoder):
         self._looked, self._key_frames = -math.inf, 0
         self._scouted: Image | None = None  # That key frame's samples, in deep sleep.
         self._motion = activity.Motion()
-        self._is_dull = False  # The gate refused the last frame.
+        self._refused: Frame | None = None  # The last frame, if the gate refused it.
 
     def decode(self, packet: Packet, seconds: float | None) -> Iterator[Frame]:
         calm = self._feed.demand.calm(self._feed.camera) if self._scout else None
+        self.has_woken = False
         if not packet.size:  # It ends the stream.
             yield from self._end()
         elif seconds is not None and packet.is_keyframe:
             interval = 0 if self._last_key is None else seconds - self._last_key
             self._key, self._last_key = packet if interval <= self._longest else None, seconds
-            if calm and self._is_dull and (frame := self._scout_key_frame(calm)):
+            if calm and self.is_asleep and (frame := self._scout_key_frame(calm)):
                 assert self._scouted is not None
                 if not self._gate.notices(frame.time, self._scouted, calm):
                     self._held, self._looked = [(packet, seconds)], seconds
                     self._key_frames += 1
                     yield from self._admitted([frame], interval)
-                    self._is_dull = True
+                    self.is_asleep = True
                     return
                 self._key = None
         elif seconds is not None and calm and self._sleeps_through(packet, seconds, calm):
@@ -94,6 +95,8 @@ class Sleeper(Decoder):
     def finish(self) -> Iterator[Frame]:
         yield from self._end()
         yield from self._admitted(self._decoder.finish())
+        if self._refused:  # A resting cow was there to the end.
+            yield self._refused
 
     def close(self) -> None:
         self._decoder.close()
@@ -111,7 +114,7 @@ class Sleeper(Decoder):
 
     def _sleeps_through(self, packet: Packet, seconds: float, calm: Calm) -> bool:
         if not self._held:
-            if not (self._is_dull and self._scout_key_frame(calm)):
+            if not (self.is_asleep and self._scout_key_frame(calm)):
                 return False
             self._looked = seconds
         assert self._scouted is not None
@@ -151,17 +154,17 @@ class Sleeper(Decoder):
     def _wake(self) -> Iterator[Frame]:
         held, self._held, since = self._held, [], self._gate.admitted + _SLACK
         for packet, seconds in held:
-            self.is_catching_up = True
+            self.has_woken = True
             yield from self._admitted(
                 each for each in self._decoder.decode(packet, seconds) if each.time > since
             )
-        self.is_catching_up = False
 
     def _admitted(self, frames: Iterable[Frame], next_in: float = 0) -> Iterator[Frame]:
         feed = self._feed
         for frame in frames:
             frame = frame.with_aspect(feed.aspect)
-            self._is_dull = not self._gate.admits(frame, feed.demand.calm(feed.camera), next_in)
-            if not self._is_dull:
+            self.is_asleep = not self._gate.admits(frame, feed.demand.calm(feed.camera), next_in)
+            self._refused = frame if self.is_asleep else None
+            if not self.is_asleep:
                 yield frame
         self.pictures, self.damaged = self._decoder.pictures + self._key_frames, self._decoder.damaged
