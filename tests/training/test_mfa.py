@@ -116,6 +116,26 @@ def test_the_image_loss_is_equation_10(data, backbones):
     assert reaching == {"identity loss", "triplet loss", "image-to-metadata loss"}
 
 
+def test_whitening_finds_the_identity_under_a_pose_that_hides_it(data, backbones):
+    encoder = ImageEncoder(
+        load_backbone(str(backbones["siglip"])).model, settle(read_photos(data), 1, {}).mfa
+    )
+    torch.manual_seed(0)
+    animals, poses = torch.arange(80).repeat(6), torch.randn(3, 64)
+    features = 9 + torch.randn(80, 64)[animals] + 3 * torch.randn(480, 3) @ poses
+    known = animals < 40
+
+    def nearest_is_her():
+        vectors = encoder.vectors(features[~known])
+        nearest = (vectors @ vectors.T).fill_diagonal_(-1).argmax(1)
+        return (animals[~known][nearest] == animals[~known]).float().mean()
+
+    encoder.centre(features[known])
+    before = nearest_is_her()
+    encoder.whiten(features[known], animals[known])
+    assert before < 0.4 < 0.7 < nearest_is_her()
+
+
 def test_the_papers_recipe(data):
     settings = settle(photos := read_photos(data), None, {"recipe": "paper"})
     assert (settings.backbone, settings.batch, settings.weight_decay) == (

@@ -58,7 +58,9 @@ def _add_mfa(commands: Any) -> tuple[Parser, Parser]:
     mfa.add_argument("--shuffled", action="store_true", help="the control: deal the metadata out at random")
     mfa.add_argument("--equation-3", choices=("printed", "reversed", "off"), help="the adapter's own loss")
     mfa.add_argument("--backbone", metavar="NAME|DIR", help="default: openai/clip-vit-base-patch16")
-    mfa.add_argument("--tuned-blocks", metavar="N", type=count, help="the last 3; the paper tunes all")
+    mfa.add_argument(
+        "--tuned-blocks", metavar="N", type=count, help="the last 3, or 0 on a CPU; the paper tunes all"
+    )
     mfa.add_argument("--size", metavar="HEIGHTxWIDTH", type=size, help="256x128, or 128x256 for wide crops")
     mfa.add_argument("--species", metavar="NAME", nargs="+", help="to train on (all)")
     mfa.add_argument("--test-species", metavar="NAME", nargs="+", help="to score on (the same)")

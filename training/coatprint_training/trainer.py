@@ -53,7 +53,7 @@ class _State:
         by_pace, paces, plain = defaultdict(list), getattr(model, "paces", {}), settings.is_plain
         for name, each in model.named_parameters():
             if each.requires_grad:
-                by_pace[paces.get(name.partition(".")[0], 1)].append(each)
+                by_pace[next((paces[part] for part in name.split(".") if part in paces), 1)].append(each)
         groups = [
             {"params": [p for p in trained if (p.ndim > 1) == is_matrix], "pace": pace, "weight_decay": decay}
             for pace, trained in by_pace.items()

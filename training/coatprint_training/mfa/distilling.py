@@ -91,8 +91,8 @@ def distil(teacher: Run, photos: Photos, out: Path, epochs: int | None, **chosen
         return run
     tokens = Tokens(encoder, settings.bfloat16, None)
     taught = features_of(encoder, tokens, train, input_of(encoder), settings.bfloat16)
-    # A ViT's vectors all point much the same way, which would flatten its rankings.
-    taught = encoder.neck.cpu()(taught)
+    taught = encoder.cpu().vectors(taught)
+    # With the paper's recipe they all point much the same way, which would flatten the rankings.
     taught = F.normalize(taught - taught.mean(0))
     lessons = _Lessons(Batches(train, settings.batch, input_of(new_model(settings, False))), taught.numpy())
     typical = next(lessons(np.random.default_rng(settings.seed), itertools.count()))[0]

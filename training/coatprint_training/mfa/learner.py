@@ -15,6 +15,7 @@ from coatprint_training.runs import Settings
 from coatprint_training.trainer import Losses
 
 FRESH_PACE = 20  # Layers that begin from nothing learn this much faster, in the default recipe.
+SALIENCE_PACE = 100
 _DISTANCE = LpDistance(normalize_embeddings=False)
 _TRIPLET = TripletMarginLoss(0.3, distance=_DISTANCE, reducer=MeanReducer())
 _HARDEST = BatchHardMiner(distance=_DISTANCE)
@@ -37,7 +38,10 @@ class Learner(nn.Module):
             )
         )
         self._has_prompts = mfa.baseline != "fine-tune"
-        self.paces = {} if is_paper else dict.fromkeys(("classifier", "mfa"), FRESH_PACE)
+        self.paces = (
+            {} if is_paper else {"classifier": FRESH_PACE, "mfa": FRESH_PACE, "salience": SALIENCE_PACE}
+        )
+        self.tuned.pool.salience.requires_grad_(not is_paper)
 
     def losses(self, given: Tensor, animals: Tensor, plain: Tensor, *metadata: Tensor) -> Losses:
         """`plain` holds a text for each animal. `metadata` are the adapter's `named` and `keys`."""

@@ -13,6 +13,8 @@ from coatprint_training.backbones import as_imagenet
 from coatprint_training.runs import Mfa
 
 VISUAL_PROMPTS = 4
+SHRINKAGE = 2.0  # A direction is damped once one animal's pictures vary by this much along it.
+TELLING, STRESS = 30, 0.7  # So many directions in which the animals differ most count this much more.
 
 
 class _Stem(nn.Module):
@@ -63,12 +65,16 @@ class _Pool(nn.Module):
         self._is_clip = model.config.model_type == "clip"
         self.norm = copy.deepcopy(model.vision_model.post_layernorm)
         self.head = copy.deepcopy(model.visual_projection if self._is_clip else model.vision_model.head)
+        # Learns which patches show the animal. At zero all count alike, and nothing is added to the summary.
+        self.salience = nn.Parameter(torch.zeros(model.config.vision_config.hidden_size))
 
     def forward(self, tokens: Tensor) -> Tensor:
         tokens = self.norm(tokens)
+        logits = F.layer_norm(tokens, tokens.shape[-1:]) @ self.salience
+        salient = (logits.softmax(1)[..., None] * tokens).sum(1)
         if self._is_clip:
-            return torch.cat([tokens[:, 0], self.head(tokens[:, 0])], dim=1)
-        return torch.cat([tokens.mean(1), self.head(tokens)], dim=1)  # SigLIP has no class token.
+            return torch.cat([tokens[:, 0] + salient - tokens.mean(1), self.head(tokens[:, 0])], dim=1)
+        return torch.cat([salient, self.head(tokens)], dim=1)  # SigLIP has no class token.
 
 
 class Guidance(nn.Module):
@@ -139,9 +145,27 @@ class ImageEncoder(nn.Module):
         self.neck = nn.BatchNorm1d(
             width + self.text_width, affine=False
         ).eval()  # Until trained, it does nothing.
+        self.whitening = nn.Buffer(torch.eye(width + self.text_width))
         self.frozen.requires_grad_(False)
         self.tuned.requires_grad_(True)
 
     def forward(self, crops: Tensor) -> Tensor:
         """Take uint8 BGR crops [N, H, W, 3] and return unit vectors."""
-        return F.normalize(self.neck(self.tuned(self.frozen(crops))))
+        return self.vectors(self.tuned(self.frozen(crops)))
+
+    def vectors(self, features: Tensor) -> Tensor:
+        return F.normalize(self.neck(features) @ self.whitening)
+
+    def centre(self, features: Tensor) -> None:
+        """A ViT's features all point much the same way."""
+        self.neck.running_mean, self.neck.running_var = features.mean(0), features.var(0)
+
+    def whiten(self, features: Tensor, animals: Tensor) -> None:
+        """Damp the directions in which one animal's pictures differ, such as pose, light and ground."""
+        scaled = self.neck(features).double()
+        sums = scaled.new_zeros(int(animals.max()) + 1, scaled.shape[1]).index_add(0, animals, scaled)
+        means = sums[animals] / animals.bincount()[animals, None]
+        variances, directions = torch.linalg.eigh((scaled - means).T @ (scaled - means) / len(scaled))
+        damping = directions * (SHRINKAGE / (SHRINKAGE + variances)).sqrt() @ directions.T
+        telling = torch.linalg.svd(means @ damping, full_matrices=False).Vh[: min(TELLING, len(sums) - 1)]
+        self.whitening = (damping + STRESS * damping @ telling.T @ telling).float()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from coatprint.errors import CoatprintError
+from coatprint_training import distributed
 from coatprint_training.mfa.backbone import CLIP
 from coatprint_training.mfa.photos import TRAIN, Photos
 from coatprint_training.mfa.reading import plain
@@ -20,6 +21,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "default": {"learning_rate": 5e-5, "weight_decay": 0.05, "tuned_blocks": 3, "equation_3": "reversed"},
     "paper": {"learning_rate": 1e-6, "weight_decay": 1e-4, "tuned_blocks": None, "equation_3": "printed"},
 }
+ON_A_CPU = {"tuned_blocks": 0}  # Its few steps on the blocks gain less than many on the pooling alone.
 EPOCHS = {"default": 20, "paper": 50}
 SHARED: dict[str, Any] = {
     "backbone": CLIP,
@@ -47,7 +49,8 @@ def settle(photos: Photos, epochs: int | None, chosen: dict[str, Any]) -> Settin
     """Those of `chosen` that are None come from the recipe. Settings without any effect are evened out."""
     chosen = {key: value for key, value in chosen.items() if value is not None}
     recipe = chosen.get("recipe", "default")
-    values = SHARED | RECIPES[recipe] | chosen
+    on_a_cpu = ON_A_CPU if recipe == "default" and distributed.device().type == "cpu" else {}
+    values = SHARED | RECIPES[recipe] | on_a_cpu | chosen
     tested = species_named(photos, values.get("test_species", ()))
     trained = species_named(photos, values.get("species", ())) or [
         s for s in photos.species if s not in tested

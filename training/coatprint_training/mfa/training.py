@@ -3,15 +3,15 @@
 import functools
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from coatprint.arrays import Floats
+from coatprint.arrays import Floats, spread_over
 from coatprint.files import write_atomically
 from coatprint_training import distributed
 from coatprint_training.architectures import input_of
@@ -29,6 +29,7 @@ from coatprint_training.mfa.words import Words
 from coatprint_training.runs import Progress, Run, Settings
 from coatprint_training.trainer import fit
 
+SAMPLE = 2000
 PROMPTS_SHARE = 0.25  # Of the time, for CLIP-ReID's first stage.
 PROMPTS_BATCH, PROMPTS_RATES = 64, {"default": 5e-3, "paper": 3.5e-4}
 
@@ -54,11 +55,7 @@ def train_mfa(photos: Photos, out: Path, epochs: int | None, keep_weights: bool 
         if not keep_weights:  # In a table, no run may gain time from what an earlier one has kept.
             tokens.prepare(train, input_of(encoder))
         progress = _tune(encoder, backbone, tokens, train, None, settings, run)
-    elif mfa.baseline == "zero-shot":
-        if len(train) > 1 and not settings.is_plain:  # Like the others, or centring would pass for tuning.
-            features = embed(train)
-            encoder.neck.running_mean, encoder.neck.running_var = features.mean(0), features.var(0)
-    else:
+    elif mfa.baseline != "zero-shot":
         learned, facts["prompt_steps"] = _learn_prompts(
             backbone, train, embed(train)[:, -encoder.text_width :], settings, prompts
         )
@@ -67,16 +64,32 @@ def train_mfa(photos: Photos, out: Path, epochs: int | None, keep_weights: bool 
             encoder, backbone, tokens, train, learned, settings.model_copy(update={"minutes": rest}), run
         )
     if distributed.is_leader():
+        encoder.neck.cpu()
+        if len(train) > 1 and not settings.is_plain:
+            sample = _sample_of(train)
+            encoder.centre(features := embed(sample))  # Zero-shot too, or centring would pass for tuning.
+            if mfa.baseline != "zero-shot":
+                encoder.whiten(features, torch.from_numpy(sample.animals()))
         if keep_weights:
             run.save_weights(encoder)
             write_atomically(run.architecture, backbone.model.config.to_json_string(use_diff=False).encode())
 
         def vectors(some: Photos) -> Floats:
-            return F.normalize(encoder.neck.cpu()(embed(some))).numpy()
+            return encoder.vectors(embed(some)).numpy()
 
         scoring.finish(run, photos, mfa.test_species, vectors, run.record(progress) | facts)
         shutil.rmtree(prompts.folder, ignore_errors=True)
     return run
+
+
+def _sample_of(train: Photos) -> Photos:
+    """Return enough pictures to measure the features' spread, and as many of each animal."""
+    by_animal = train.by_animal()
+    chosen = [by_animal[each] for each in spread_over(len(by_animal), SAMPLE // 4)]
+    most = len(train) if len(train) <= SAMPLE else SAMPLE // len(chosen)
+    return replace(
+        train, rows=[train[hers[each]] for hers in chosen for each in spread_over(len(hers), most)]
+    )
 
 
 def _species_of_animals(train: Photos) -> list[str]:
