@@ -93,4 +93,5 @@ VENV = $(PYTHON) -m venv
 %/installed: pyproject.toml
 	$(VENV) $*
 	$*/bin/python -m pip install --quiet --editable $(PACKAGES)
+	$*/bin/python -m compileall -q edge export training  # pip leaves that out of an editable install.
 	touch $@
