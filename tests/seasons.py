@@ -17,14 +17,26 @@ from coatprint.simulation.cow import random_cow
 from coatprint.simulation.stills import random_crop
 from coatprint_training.mfa.photos import papers_split
 
-# The pigment in BGR, and the least and most white.
+BLACK = 0.035  # The share of light that it reflects.
+# The pigment in BGR against black, and the least and most white.
 BREEDS = {
     "Ayrshire": ((1.2, 2.4, 5.0), 0.5, 0.9),
     "Friesian": ((1, 1, 1), 0.05, 0.35),
     "Guernsey": ((2.5, 4.0, 6.0), 0.1, 0.5),
     "Holstein": ((1, 1, 1), 0.35, 0.8),
 }
-VIEWS = ({"pitch": 0.12}, {"pitch": -0.12}, {"roll": -0.55}, {"roll": 0.55})  # front, back, left, right
+VIEWS = ({"pitch": 0.12}, {"pitch": -0.12}, {"roll": -0.3}, {"roll": 0.3})  # front, back, left, right
+# So that the metadata is not lost among the starter's random cameras.
+ONE_CAMERA = {
+    "exposure": 1,
+    "gamma": 2.2,
+    "haze": 0,
+    "blur": 0,
+    "smear": 1,
+    "sharpening": 0,
+    "jpeg_quality": None,
+}
+ONE_CAMERA |= {"black_level": 1, "white_level": 0.9}
 
 
 def write_seasons(out, breeds=tuple(BREEDS), cows=40, pictures=12, pixels=128, seed=0):
@@ -34,7 +46,7 @@ def write_seasons(out, breeds=tuple(BREEDS), cows=40, pictures=12, pixels=128, s
         (pigment, *white), records = BREEDS[breed], []
         splits = iter(papers_split(np.repeat(range(cows), pictures).tolist(), range(cows * pictures)))
         for number in range(cows):
-            cow = replace(random_cow(rng, rng.uniform(*white)), pigment=np.array(pigment, np.float32))
+            cow = replace(random_cow(rng, rng.uniform(*white)), pigment=BLACK * np.array(pigment, np.float32))
             for count in range(pictures):
                 celsius, night, direction = (
                     int(rng.integers(-6, 35)),
@@ -43,7 +55,12 @@ def write_seasons(out, breeds=tuple(BREEDS), cows=40, pictures=12, pixels=128, s
                 )
                 cold = min(max((20 - celsius) / 25, 0), 1)
                 hair = cv2.blur(rng.normal(0, 1, cow.pattern.shape).astype(np.float32), (5, 2))
-                fixed = {"roll": 0, "pitch": 0, "dirt": cold * 0.8, "sheen": 0.005 + 0.15 * (1 - cold) ** 2}
+                fixed = ONE_CAMERA | {
+                    "roll": 0,
+                    "pitch": 0,
+                    "dirt": cold * 0.8,
+                    "sheen": 0.005 + 0.15 * (1 - cold) ** 2,
+                }
                 fixed |= {"infrared": bool(night), "noise": 1 + 5 * night} | VIEWS[direction]
                 crop = random_crop(
                     rng, replace(cow, pattern=cow.pattern + 1.5 * cold * hair), floors, pixels, fixed
