@@ -55,14 +55,11 @@ class Tokens:
     def has(self, key: int) -> bool:
         return key in self._kept
 
-    def kept_of(self, photos: Photos) -> dict[int, Tensor]:
-        """Return the plain tokens that are at hand, by each picture's place."""
-        return {index: self._kept[each.hash] for index, each in enumerate(photos) if self.has(each.hash)}
-
-    def prepare(self, photos: Photos, fed: Input) -> None:
-        for tokens in self.of_photos(photos, fed) if self._keeps else ():
-            if len(self._kept) * tokens[0].nbytes >= KEPT_BYTES:
-                break
+    def prepared(self, photos: Photos, fed: Input) -> dict[int, Tensor]:
+        """Return the tokens of those pictures that can be kept, by their hashes."""
+        for _ in self.of_photos(photos, fed) if self._keeps else ():
+            pass
+        return {each.hash: self._kept[each.hash] for each in photos if self.has(each.hash)}
 
     def of_photos(self, photos: Photos, fed: Input) -> Iterator[Tensor]:
         for start in with_progress(range(0, len(photos), _AT_ONCE), "Embedding the pictures"):

@@ -52,8 +52,6 @@ def train_mfa(photos: Photos, out: Path, epochs: int | None, keep_weights: bool 
     train, progress, prompts = photos.of(mfa.species, TRAIN), Progress(), Run(out / "prompts")
     facts: dict[str, int] = {}
     if mfa.baseline == "fine-tune":
-        if not keep_weights:  # In a table, no run may gain time from what an earlier one has kept.
-            tokens.prepare(train, input_of(encoder))
         progress = _tune(encoder, backbone, tokens, train, None, settings, run)
     elif mfa.baseline != "zero-shot":
         learned, facts["prompt_steps"] = _learn_prompts(
@@ -150,9 +148,15 @@ def _tune(
     )
     texts = texts_of(backbone, species, kinds, situations, learned, settings.bfloat16)
 
+    # Whitening needs the sample's tokens anyway, so training may begin with them.
+    at_hand = plain.prepared(_sample_of(train), input_of(encoder))
+    kept = {index: at_hand[each.hash] for index, each in enumerate(train) if each.hash in at_hand}
+
     def batches(first_step: int) -> Iterator[list[Tensor]]:
-        rng = np.random.default_rng([settings.seed, first_step])
-        tokens = Tokens(encoder, settings.bfloat16, plain.kept_of(train))
+        rng, tokens = (
+            np.random.default_rng([settings.seed, first_step]),
+            Tokens(encoder, settings.bfloat16, kept),
+        )
         for pictures, chosen in stream(
             Batches(train, settings.batch, input_of(encoder)), settings.seed, first_step
         ):
