@@ -37,7 +37,7 @@ def changes(samples: Image, before: Image, calm: Calm) -> Floats:
     """Return the middle of each patch that has changed, in a torso's unit."""
     # Near black a small share is only noise, so levels are lifted.
     now, then = (np.log(_cells(each) + 16) for each in (samples, before))
-    contrast = cv2.morphologyEx(then, cv2.MORPH_GRADIENT, None)
+    contrast = cv2.morphologyEx(then, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
     return _patches(np.abs(_local(now - then)) / BRIGHTNESS, calm, 1 + BREATH * contrast / BRIGHTNESS)
 
 
@@ -75,7 +75,7 @@ def _local(change: Floats) -> Floats:
 def _patches(strength: Floats, calm: Calm, on_cows: Floats | float) -> Floats:
     """A strength counts above 1, and on a resting cow above `on_cows`."""
     zones = _zones(strength.shape[::-1], calm)
-    changed = (strength > np.choose(zones, (np.inf, 1, on_cows))).astype(np.uint8)
+    changed = ((zones != _IGNORED) & (strength > np.where(zones == _COW, on_cows, 1))).astype(np.uint8)
     counts = cv2.boxFilter(changed, -1, (3, 3), normalize=False, borderType=cv2.BORDER_CONSTANT)
     middles: Floats = (np.argwhere(counts >= PATCH)[:, ::-1] + 0.5) / strength.shape[1]
     return middles

@@ -21,7 +21,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     "default": {"learning_rate": 5e-5, "weight_decay": 0.05, "tuned_blocks": 3, "equation_3": "reversed"},
     "paper": {"learning_rate": 1e-6, "weight_decay": 1e-4, "tuned_blocks": None, "equation_3": "printed"},
 }
-ON_A_CPU = {"tuned_blocks": 0}  # Its few steps on the blocks gain less than many on the pooling alone.
+# Its few steps on the blocks gain less than many on the pooling alone.
+ON_A_CPU: dict[str, Any] = {"tuned_blocks": 0}
 EPOCHS = {"default": 20, "paper": 50}
 SHARED: dict[str, Any] = {
     "backbone": CLIP,
