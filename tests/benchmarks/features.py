@@ -24,7 +24,7 @@ from barnyard import after_running, command, make_clip
 from coatprint import state
 from coatprint.config import Settings
 from coatprint.herd.herd import Herd
-from coatprint.herd.store import Stay
+from coatprint.herd.store import HerdStore, Stay
 from coatprint.herd.verdicts import Passage
 from coatprint.models.loading import load_models
 from coatprint.models.shelf import Install
@@ -74,7 +74,7 @@ def matching(folder):
     """Return the median and the longest milliseconds to name a track, among 10,000 full galleries."""
     coats, times = fill(folder, 10_000, 12, 12), []
     with state.writing(folder) as database, threadpool_limits(1):  # As in a box.
-        herd = Herd(Ledger(database, folder).store, MODELS.calibration, MODELS.embedder.strangers, 1e9)
+        herd = Herd(HerdStore(database), MODELS.calibration, MODELS.embedder.strangers, 1e9)
         for index, coat in enumerate(coats[:100].astype(np.float32)):
             start = 1.8e9 + 5 * index
             passage = Passage(
