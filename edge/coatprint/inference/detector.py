@@ -101,11 +101,11 @@ class Detector:
         for index, (scales, window) in enumerate(
             zip(pictures, windows or [WHOLE] * len(pictures), strict=True)
         ):
-            for scaled in scales if window else ():
+            if window is None:
+                continue
+            for scaled in scales:
                 size = scaled.shape[1], scaled.shape[0]
-                rows, columns = (WHOLE if self.spec.size or not window else window).pixels(
-                    size, self.spec.size_multiple
-                )
+                rows, columns = (WHOLE if self.spec.size else window).pixels(size, self.spec.size_multiple)
                 given = self._input(scaled[rows, columns])
                 by_shape[given.shape].append(_Search(index, size, (columns.start, rows.start), given))
         found: list[list[Detection]] = [[] for _ in pictures]

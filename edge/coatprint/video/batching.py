@@ -53,5 +53,5 @@ class Batcher:
 
     def _is_due(self, camera: str) -> bool:
         silence = time.monotonic() + GATHER_SECONDS - self._offered.get(camera, 0)
-        is_needed = self._demand.needs(camera, self._clock.now()) and not self._demand.calm(camera)
-        return silence >= self._interval and is_needed
+        needs, calm = self._demand
+        return silence >= self._interval and needs(camera, self._clock.now()) and not calm(camera)
