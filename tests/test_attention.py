@@ -41,7 +41,7 @@ def test_only_cows_and_changes_are_searched_and_everything_now_and_then():
     assert attention.window(0.4, floor + 20, [], CAMERA) is None
     assert attention.window(0.8, entered, [], CAMERA) == pytest.approx((0, 0.35, 0.17, 0.65), abs=0.05)
     assert attention.window(1.2, entered, [cow], CAMERA) == pytest.approx((0, 0.35, 0.85, 0.65), abs=0.05)
-    assert attention.window(2, entered, [cow], CAMERA) == WHOLE
+    assert attention.window(4, entered, [cow], CAMERA) == WHOLE
 
 
 @pytest.mark.parametrize("lengths", [(0.22, 0.22), (0.14, 0.3)])

@@ -66,7 +66,12 @@ def test_a_standing_cow_is_reported_every_five_seconds_and_at_once_when_named(tm
         reporter = Reporter("barn", Outbox(database), None, file := EventsFile(tmp_path / "events.jsonl"))
         for step in range(60):
             track.seen = DAY_1 + step / 5
-            reporter.identities(track.seen, [track], [Verdict("known", "c1", 0.99) if step >= 7 else UNKNOWN])
+            reporter.identities(
+                int(2 * track.seen),
+                track.seen,
+                [track],
+                [Verdict("known", "c1", 0.99) if step >= 7 else UNKNOWN],
+            )
         file.close()
     told = [(event["time"][17:21], event["cow"]) for event in read_events(tmp_path / "events.jsonl")]
     assert told == [("00.0", None), ("01.4", "c1"), ("05.0", "c1"), ("10.0", "c1")]

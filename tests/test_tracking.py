@@ -97,7 +97,7 @@ def test_a_path_is_dense_while_she_moves_and_empty_while_she_stands():
     assert (times > 10).sum() == 1
 
 
-@pytest.mark.parametrize(("speed", "crops", "share"), [(0.1, 3, 0.5), (0.1, 0, 1), (0.3, 3, 1)])
+@pytest.mark.parametrize(("speed", "crops", "share"), [(0.1, 3, 0.4), (0.1, 0, 1), (0.3, 3, 1)])
 def test_only_a_steady_walking_cow_with_her_crops_is_carried(speed, crops, share):
     tracker, detected = Tracker("lane", "t", 0.5), []
     for time in (step / 5 for step in range(14)):
@@ -107,7 +107,31 @@ def test_only_a_steady_walking_cow_with_her_crops_is_carried(speed, crops, share
             tracker.update(time, [cows[0][0]], picture(cows))
         for track in tracker.tracks:
             track.coat.shots = [shot(0, 0)] * crops
-    assert np.mean(detected[4:12]) == share
+    assert np.mean(detected[4:]) == share
+
+
+def test_between_rounds_only_a_cow_in_need_is_sought_and_a_part_of_her_neighbour_counts_for_nothing():
+    tracker = Tracker("lane", "t", 0.5)
+    for time in (0, 0.2, 0.4, 0.6, 0.8, 1.0):
+        cows = [cow(0.2 + 0.1 * time), cow(0.6 + 0.1 * time)]
+        tracker.update(time, [each for each, _ in cows], picture(cows))
+    wanting, settled = tracker.tracks
+    settled.coat.shots = [shot(0, 0)] * 3
+    assert (tracker.carried(1.2), tracker.carried(1.6)) == ([settled], [])
+    assert max(torso.x for torso in tracker.whereabouts(1.2, [settled])) < 0.4
+    cows = [cow(0.32), cow(0.63)]
+    tracker.update(1.2, [each for each, _ in cows], picture(cows), [settled])
+    assert (wanting.seen, settled.seen, settled.missed) == (1.2, 1.0, False)
+    assert len(tracker.whereabouts(1.4)) == 4
+
+
+def test_a_weak_find_does_not_draw_back_a_cow_who_has_walked_out_of_view():
+    def scene(time):
+        found, coat = cow(min(0.5 + 0.2 * time, 0.99))
+        return [(found, coat) if time < 2.5 else (cow(0.92)[0]._replace(score=0.3), coat)]
+
+    (track,) = follow(scene, 4)
+    assert track.torso.x > 0.95
 
 
 def test_only_the_region_is_tracked():

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from coatprint.arrays import Image
-from coatprint.attention import Attention, around_region
+from coatprint.attention import Attention, around_cows, around_region
 from coatprint.bookmark import Bookmark
 from coatprint.clips import ClipKeeper
 from coatprint.conditions import Conditions, Daylight, Thermometer
@@ -55,10 +55,11 @@ class _View:
     tracker: Tracker
     bookmark: Bookmark | None
     reader: Reader
+    attention: Attention
     daylight: Daylight = field(default_factory=Daylight)
-    attention: Attention = field(default_factory=Attention)
     time: float = -math.inf
     size: Size | None = None
+    carried: Sequence[Track] = ()  # Through the frame in hand.
     ended: list[Track] = field(default_factory=list)
     gone: deque[Track] = field(default_factory=lambda: deque(maxlen=LATE_READS))
 
@@ -88,6 +89,9 @@ class Pipeline:
         self.tag_checks, self.viewfinder = herd.tags.agreement(), Viewfinder()
         self._edited: set[str] | None = None
         self._given = dict(cameras)
+        # A GPU likes all cameras in one batch. On a CPU that would only make the last of them wait.
+        takes_turns = not (bookmarks or models.detector.runner.on_gpu)
+        self._phases = {name: index / len(cameras) for index, name in enumerate(cameras) if takes_turns}
         run = secrets.token_hex(5)  # Makes track ids unique across restarts.
         self._views = {
             name: _View(
@@ -98,9 +102,11 @@ class Pipeline:
                     models.detector.spec.sure_score,
                     camera.region,
                     bookmarks[name].source if name in bookmarks else "",
+                    self._phases.get(name, 0),
                 ),
                 bookmarks.get(name),
                 Reader(database, name),
+                Attention(self._phases.get(name, 0)),
             )
             for name, camera in cameras.items()
         }
@@ -119,7 +125,7 @@ class Pipeline:
 
     @property
     def demand(self) -> Demand:
-        return Demand(self.needs, self._calm)
+        return Demand(self.needs, self._calm, self._phases)
 
     def needs(self, camera: str, time: float) -> bool:
         return not self._views[camera].tracker.can_carry(time)
@@ -162,7 +168,8 @@ class Pipeline:
             detections = detector(pictures, windows)
         with timed("track", len(frames)):
             for frame, view, scales, found in zip(frames, views, pictures, detections, strict=True):
-                view.time, view.ended = frame.time, view.tracker.update(frame.time, found, as_grey(scales[0]))
+                view.time = frame.time
+                view.ended = view.tracker.update(frame.time, found, as_grey(scales[0]), view.carried)
                 if view.size not in (None, frame.size):
                     log.info("Camera %s now sends %dx%d.", frame.camera, *frame.size)
                 view.size = frame.size
@@ -193,12 +200,12 @@ class Pipeline:
                     self.catch_up(view.time, view.tracker.camera)
                     tracks = view.tracker.tracks
                     verdicts = self._herd.name([self._passage(track) for track in tracks])
-                    self._reporter.identities(view.time, tracks, verdicts)
+                    self._reporter.identities(view.tracker.round_of(view.time), view.time, tracks, verdicts)
                     if self.viewfinder.is_watched(frame.camera):
                         marks = [
-                            Mark(track.torso, verdict.cow, verdict.tag, verdict.name)
+                            Mark(track.predicted(frame.time), verdict.cow, verdict.tag, verdict.name)
                             for track, verdict in zip(tracks, verdicts, strict=True)
-                            if track.seen == frame.time
+                            if not track.missed
                         ]
                         self.viewfinder.show(frame, marks)
 
@@ -216,9 +223,13 @@ class Pipeline:
             return self._scale(frame, view)
 
     def _window(self, frame: Frame, view: _View, scales: Sequence[Image]) -> Window | None:
-        if not self.models.detector.likes_any_size:
+        likes_any_size = self.models.detector.likes_any_size
+        view.carried = view.tracker.carried(frame.time) if likes_any_size and view.size == frame.size else ()
+        if not likes_any_size:
             return around_region(view.settings, frame.aspect)
-        cows = view.tracker.whereabouts(frame.time)
+        cows = view.tracker.whereabouts(frame.time, view.carried)
+        if view.carried:
+            return around_cows(cows, view.settings, frame.aspect)
         return view.attention.window(frame.time, as_grey(scales[0]), cows, view.settings)
 
     def _conditions(self, view: _View, frame: Frame, track: Track) -> Conditions:

@@ -25,9 +25,8 @@ from coatprint.herd.verdicts import (
 from coatprint.herd.visits import Part, Step
 from coatprint.herd.weighing import Weigher
 from coatprint.inference.manifest import Calibration
-from coatprint.tracking.coat import ENOUGH_SHOTS, Shot
+from coatprint.tracking.coat import ENOUGH_SHOTS, SHOTS_TO_ENROL, Shot
 
-SHOTS_TO_ENROL = 4
 CROPS_PER_LOOK = 4
 
 

@@ -1,6 +1,5 @@
 """Words tracks and the herd's decisions as events, and hands them to the broker and the events file."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -20,12 +19,12 @@ from coatprint.times import is_plausible
 from coatprint.tracking.track import Track
 from coatprint.video.health import Health
 
-MOVING_INTERVAL, STANDING_INTERVAL = 0.5, 5.0  # Seconds between a track's `identity` events.
+STANDING_ROUNDS = 10  # Between a standing cow's `identity` events. One who moves has one in each round.
 
 
 @dataclass(frozen=True)
 class _Told:
-    time: float
+    round: int
     cow: str | None
 
 
@@ -57,23 +56,24 @@ class Reporter:
     def skew(self) -> float:
         return self._clock.skew if self._clock else 0.0
 
-    def identities(self, time: float, tracks: Sequence[Track], verdicts: Sequence[Verdict]) -> None:
+    def identities(
+        self, this_round: int, time: float, tracks: Sequence[Track], verdicts: Sequence[Verdict]
+    ) -> None:
         """Publish those that are due, a track that loses a name before one that gains it."""
         for track, verdict in sorted(
             zip(tracks, verdicts, strict=True), key=lambda pair: pair[1].cow is not None
         ):
             told = self._told.get(track.id)
             renamed = told is None or told.cow != verdict.cow
-            interval = MOVING_INTERVAL if track.moving else STANDING_INTERVAL
-            # Fixed slots keep the rate exact, whatever the frame rate.
-            due = told is None or math.floor(time / interval) != math.floor(told.time / interval)
+            rounds = 1 if track.moving else STANDING_ROUNDS
+            due = told is None or this_round // rounds != told.round // rounds
             due |= track.found_again == time  # A sleeping camera's next look may come too late.
             if (
                 (renamed or due)
                 if track.seen == time
                 else (renamed and told is not None and told.cow is not None)
             ):
-                self._told[track.id] = _Told(time, verdict.cow)
+                self._told[track.id] = _Told(this_round, verdict.cow)
                 self._identity(track, verdict, ended=False)
 
     def ended(self, track: Track, verdict: Verdict) -> None:

@@ -11,6 +11,7 @@ from coatprint.conditions import Conditions
 MARGIN = 1.2  # A crop shows this many times the torso's length and width.
 MAX_CROP_PIXELS = 384
 ENOUGH_SHOTS = 3
+SHOTS_TO_ENROL = 4
 MAX_SHOTS = 10
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from coatprint.arrays import Image
+from coatprint.arrays import Floats, Image
 from coatprint.frame import Frame, Picture, as_grey
-from coatprint.tracking.coat import MARGIN, MAX_CROP_PIXELS, MAX_SHOTS, without_margin
+from coatprint.tracking.coat import MARGIN, MAX_CROP_PIXELS, MAX_SHOTS, SHOTS_TO_ENROL, without_margin
 from coatprint.tracking.geometry import Torso, covered, in_view, resize
 from coatprint.tracking.track import Track
 
@@ -23,7 +23,7 @@ def take_crop(frame: Frame, track: Track, neighbours: Sequence[Torso], sure_scor
     torso = track.torso
     if not (
         track.seen == frame.time
-        and _is_due(track)
+        and _is_due(track, neighbours)
         and track.score >= sure_score
         and track.head_evidence >= MIN_HEAD_EVIDENCE
         and torso.length * frame.size[0] >= MIN_TORSO_PIXELS
@@ -41,22 +41,27 @@ def with_margin(picture: Picture, torso: Torso) -> Image:
     return picture.colour(box, (round(length), max(8, round(length * box.width / box.length))))
 
 
-def _is_due(track: Track) -> bool:
+def _is_due(track: Track, neighbours: Sequence[Torso]) -> bool:
     """A name is wanted quickly, then from varied views, and after that only checked."""
-    coat = track.coat
-    if coat.is_wanting:
+    coat, torso = track.coat, track.torso
+    if coat.is_wanting or track.found_again > coat.shots[-1].time:
         return True
-    last = coat.shots[-1].time
-    if len(coat.shots) < MAX_SHOTS:
-        return track.seen - last >= (0.35 if track.moving and len(coat.shots) < MAX_SHOTS / 2 else 0.75)
-    return track.found_again > last or track.seen - last >= (0.95 if track.moving else 5)
+    if len(coat.shots) < SHOTS_TO_ENROL:
+        wait = 0.35
+    elif track.moving:  # Only beside another cow can a track slip over to her.
+        wait = 0.75 if any(torso.distance(other) < torso.length for other in neighbours) else 1.3
+    else:
+        wait = 0.75 if len(coat.shots) < MAX_SHOTS else 5
+    return track.seen - coat.shots[-1].time >= wait
 
 
 def blur(crop: Image) -> float:
     """Return the share of edge strength that survives blurring: near 1 if there was no detail to lose."""
     grey = resize(as_grey(crop), (96, 48)).astype(np.float32)
     softer = cv2.GaussianBlur(grey, (0, 0), 1.5)
-    before, after = (
-        [np.square(np.diff(each, axis=axis)).mean() for axis in (0, 1)] for each in (grey, softer)
-    )
-    return float(max(np.array(after) / (np.array(before) + 1e-3)))
+    return max(_edges(softer, shift) / (_edges(grey, shift) + 1e-3) for shift in ((1, 0), (0, 1)))
+
+
+def _edges(grey: Floats, shift: tuple[int, int]) -> float:
+    moved = grey[shift[0] :, shift[1] :]
+    return cv2.norm(moved, grey[: moved.shape[0], : moved.shape[1]], cv2.NORM_L2SQR) / moved.size

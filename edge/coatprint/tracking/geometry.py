@@ -26,6 +26,15 @@ class Torso(NamedTuple):
     width: float
     heading: float  # Where the head points: degrees clockwise, 0 to the right.
 
+    @property
+    def centre(self) -> complex:
+        """Points are complex numbers, which are far quicker than arrays of two."""
+        return complex(self.x, self.y)
+
+    def towards(self, point: complex) -> complex:
+        """Return how far a point lies ahead of her and to her right, in torso lengths."""
+        return (point - self.centre) / complex(*self.direction()) / self.length
+
     def scaled(self, factor: float) -> "Torso":
         return Torso(
             self.x * factor, self.y * factor, self.length * factor, self.width * factor, self.heading
@@ -119,6 +128,9 @@ def enclosed(box: Torso, heading: float) -> Torso:
 
 def in_view(torso: Torso, aspect: float) -> float:
     """Return the share of the torso that lies inside the picture."""
+    reach = math.hypot(torso.length, torso.width) / 2
+    if reach <= torso.x <= 1 - reach and reach <= torso.y <= aspect - reach:
+        return 1.0
     return covered(torso, Torso(0.5, aspect / 2, 1, aspect, 0))
 
 
@@ -142,7 +154,7 @@ def cut_out(image: Image, torso: Torso, size: Size, fill: int = 0) -> Image:
     box = torso.scaled(image.shape[1])
     cos, sin = box.direction()
     along, across = box.length / size[0], box.width / size[1]
-    to_image = np.array([[cos * along, -sin * across, 0], [sin * along, cos * across, 0]])
-    to_image[:, 2] = np.array([box.x, box.y]) - 0.5 - to_image[:, :2] @ ((np.array(size) - 1) / 2)
+    rows = (cos * along, -sin * across, box.x), (sin * along, cos * across, box.y)
+    to_image = np.array([(a, b, at - 0.5 - (a * (size[0] - 1) + b * (size[1] - 1)) / 2) for a, b, at in rows])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(image, to_image, size, flags=flags, borderValue=(fill, fill, fill))

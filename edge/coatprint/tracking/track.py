@@ -1,11 +1,10 @@
 """One cow's stay under one camera: where she is, where she is going and which end is her head."""
 
 import bisect
+import cmath
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from coatprint.arrays import Floats
 from coatprint.tracking.coat import Coat
@@ -33,9 +32,10 @@ class Track:
     seen: float  # When she was last detected.
     score: float
     thumbnail: Floats
-    velocity: Floats = field(default_factory=lambda: np.zeros(2))
+    velocity: complex = 0j  # Across and down, a second.
     head_evidence: float = 0.0  # Log odds that the heading is not reversed.
     steady: bool = False  # She was just where she was expected.
+    missed: bool = False  # She was not found when she was last looked for.
     hits: int = 1
     conviction: float = 0.0  # By how much her scores have beaten the sure score, added up.
     confirmed: bool = False
@@ -54,8 +54,13 @@ class Track:
         return self.path[0][0]
 
     @property
+    def speed(self) -> float:
+        """In torso lengths a second."""
+        return abs(self.velocity) / self.torso.length
+
+    @property
     def moving(self) -> bool:
-        return math.hypot(*self.velocity) > MOVING_SPEED * self.torso.length
+        return self.speed > MOVING_SPEED
 
     @property
     def is_at_rest(self) -> bool:
@@ -64,14 +69,14 @@ class Track:
         return not (self.moving or self.coat.strays or may_yet_be_named)
 
     def predicted(self, time: float) -> Torso:
-        x, y = (self.torso[:2] + self.velocity * (time - self.seen)).tolist()
-        return self.torso._replace(x=x, y=y)
+        centre = self.torso.centre + self.velocity * (time - self.seen)
+        return Torso(centre.real, centre.imag, *self.torso[2:])
 
     def course(self) -> float:
         """Return her heading, turned a step towards the line along which she walks."""
-        if math.hypot(*self.velocity) < 2 * MOVING_SPEED * self.torso.length:
+        if self.speed < 2 * MOVING_SPEED:
             return self.torso.heading
-        walking = math.degrees(math.atan2(self.velocity[1], self.velocity[0]))
+        walking = math.degrees(cmath.phase(self.velocity))
         aside = turn(2 * self.torso.heading, 2 * walking) / 2
         return self.torso.heading + min(max(aside, -MAX_COURSE_STEP), MAX_COURSE_STEP)
 
@@ -85,23 +90,23 @@ class Track:
             found, thumbnail, look = found.reversed(), thumbnail[::-1], -look
 
         expected = self.predicted(time)
-        surprise = np.subtract(found[:2], expected[:2])
+        surprise = found.centre - expected.centre
         # Gains follow the time since the last look, so smoothing is the same at any frame rate.
         position_gain, speed_gain, size_gain = (1 - math.exp(-elapsed / lag) for lag in (0.13, 0.45, 0.5))
         if self.hits == 1:
             position_gain, speed_gain = 1.0, 0.7
-        x, y = (expected[:2] + position_gain * surprise).tolist()
-        self.velocity = self.velocity + speed_gain * surprise / elapsed
+        centre = expected.centre + position_gain * surprise
+        self.velocity += speed_gain * surprise / elapsed
         self.torso = Torso(
-            x,
-            y,
+            centre.real,
+            centre.imag,
             last.length + size_gain * (found.length - last.length),
             last.width + size_gain * (found.width - last.width),
             (last.heading + position_gain * turn(last.heading, found.heading)) % 360,
         )
         self.thumbnail = self.thumbnail + size_gain * (thumbnail - self.thumbnail)
         margin = detection.score - sure_score
-        self.steady = margin >= 0 and math.hypot(*surprise) < STEADY_SURPRISE * last.length
+        self.steady = margin >= 0 and abs(surprise) < STEADY_SURPRISE * last.length
         if elapsed > LONG_GAP:
             self.found_again = time
         self.seen, self.score = time, detection.score
@@ -110,7 +115,7 @@ class Track:
         self.confirmed |= self.hits >= CONFIRMING_HITS and self.conviction >= CONFIRMING_CONVICTION
         self.travelled = max(self.travelled, self.torso.distance(self._origin) / self.torso.length)
 
-        walked = float(np.dot((x - last.x, y - last.y), last.direction())) / last.length
+        walked = last.towards(centre).real
         self._weigh_head(
             look * min(1, 5 * elapsed) + (HEAD_EVIDENCE_PER_TORSO * walked if self.moving else 0)
         )
@@ -151,8 +156,8 @@ def place_on(path: Sequence[tuple[float, Torso]], time: float) -> Torso | None:
     before = max(after - 1, 0)
     span = min(times[after] - times[before], 1.0)
     share = min(max(1 - (times[after] - time) / span, 0), 1) if span else 1
-    x, y = np.add(np.multiply(torsos[before][:2], 1 - share), np.multiply(torsos[after][:2], share)).tolist()
-    return Torso(x, y, *torsos[after][2:])
+    centre = torsos[before].centre * (1 - share) + torsos[after].centre * share
+    return Torso(centre.real, centre.imag, *torsos[after][2:])
 
 
 def head_log_odds(detection: Detection) -> float:

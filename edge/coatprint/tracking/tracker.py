@@ -3,7 +3,7 @@
 import itertools
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import cv2
@@ -18,8 +18,10 @@ from coatprint.tracking.track import LONG_GAP, Track, head_log_odds
 BRIEF_PATIENCE = 0.7  # Not yet confirmed, or walking out of view.
 MOVING_PATIENCE = 3.0
 STANDING_PATIENCE = 10.0
-CARRY_SECONDS = 0.4
+ROUND_SECONDS = 0.5  # All cows are looked for this often, as each then gets an `identity`.
+RETRY_SECONDS = 0.9  # A missed cow is looked for in every frame for this long.
 RUNNING_SPEED = 1.2  # torso lengths a second
+TAKEN = 0.35  # A find that lies this far on a tracked cow is no other cow.
 UNLIKE = 0.55  # A thumbnail distance that one cow does not reach.
 WHOLE_PICTURE = ((0.0, 0.0), (1.0, 0.0), (1.0, 1.0), (0.0, 1.0))
 
@@ -32,9 +34,10 @@ class Tracker:
         sure_score: float,
         region: Sequence[tuple[float, float]] | None = None,
         source: str = "",
+        phase: float = 0,
     ) -> None:
-        """`source` begins the name of its footage."""
-        self.camera, self._source = camera, source
+        """`source` begins the name of its footage. `phase` shifts its rounds by a share of one."""
+        self.camera, self._source, self._phase = camera, source, phase
         self._ids = (f"{id_prefix}-{number}" for number in itertools.count(1))
         self.sure_score = sure_score
         self._time, self._footage = math.inf, ""
@@ -47,32 +50,40 @@ class Tracker:
         """The confirmed tracks, also those that were missed in the last frame."""
         return [track for track in self._tracks if track.confirmed]
 
+    def round_of(self, time: float) -> int:
+        """Fixed rounds make every choice the same wherever in a recording a run begins."""
+        return math.floor((time + 0.01) / ROUND_SECONDS + self._phase)
+
+    def carried(self, time: float) -> list[Track]:
+        """Return the tracks for which prediction is as good as detection. A round begins with none."""
+        if time < self._time or self.round_of(time) != self.round_of(self._time):
+            return []
+        return [track for track in self._tracks if self._is_settled(track, time)]
+
     def can_carry(self, time: float) -> bool:
-        """Tell whether prediction is as good as detection for this frame. That never lasts 0.4 seconds."""
-        # Fixed slots make the choice the same wherever in a recording a run begins.
-        if time < self._time or (time + 0.01) // CARRY_SECONDS != (self._time + 0.01) // CARRY_SECONDS:
-            return False
-        return all(self._is_settled(track, time) for track in self._tracks)
+        """Tell whether this frame need not be looked at."""
+        return 0 < len(self.carried(time)) == len(self._tracks)
 
     def at_rest(self) -> list[Torso] | None:
         """Return where all cows are, unless one of them moves or is in doubt."""
         tracks = self._tracks
-        if all(e.confirmed and e.seen == self._time and e.is_at_rest for e in tracks):
+        if all(e.confirmed and not e.missed and e.is_at_rest for e in tracks):
             return [each.torso for each in tracks]
         return None
 
     def _is_settled(self, track: Track, time: float) -> bool:
         expected = track.predicted(time)
-        if track.seen < self._time:
-            return not self._watches(expected, track.aspect)  # She has walked out of view.
+        if track.missed:
+            return time - track.seen > RETRY_SECONDS or not self._watches(expected, track.aspect)
         wants_crop = track.coat.is_wanting and in_view(expected, track.aspect) > 0.95
-        running = math.hypot(*track.velocity) > RUNNING_SPEED * track.torso.length
-        return track.steady and track.confirmed and not (wants_crop or running)
+        return track.steady and track.confirmed and not (wants_crop or track.speed > RUNNING_SPEED)
 
-    def whereabouts(self, time: float) -> list[Torso]:
-        """Return where each cow may be. She has walked on, or halted."""
-        tracked = [torso for track in self._tracks for torso in (track.torso, track.predicted(time))]
-        return tracked + self._outside_region
+    def whereabouts(self, time: float, carried: Collection[Track] = ()) -> list[Torso]:
+        """Return where each cow may be who is not carried. She has walked on, or halted."""
+        sought = [track for track in self._tracks if track not in carried]
+        return [
+            torso for track in sought for torso in (track.torso, track.predicted(time))
+        ] + self._outside_region
 
     def oldest_start(self, default: float) -> float:
         return min((track.start for track in self._tracks), default=default)
@@ -81,12 +92,19 @@ class Tracker:
         """Return where all other cows are, or are thought to be."""
         return [other.predicted(time) for other in self._tracks if other is not track] + self._outside_region
 
-    def update(self, time: float, detections: Sequence[Detection], grey: Image) -> list[Track]:
-        """Take the next frame, as a small grey picture, and return the tracks that have ended."""
+    def update(
+        self, time: float, detections: Sequence[Detection], grey: Image, carried: Collection[Track] = ()
+    ) -> list[Track]:
+        """Take the next frame, as a small grey picture, and return the tracks that have ended.
+
+        The `carried` were not looked for, so a find on one of them shows only a part of her.
+        """
         if time < self._time:
             self._footage = self._source + secrets.token_hex(8)
         self._time, aspect = time, grey.shape[0] / grey.shape[1]
         detections = [self._oriented(each, time) if each.upright else each for each in detections]
+        unsought = [track.predicted(time) for track in carried if not track.missed]
+        detections = [e for e in detections if all(covered(e.torso, cow) <= TAKEN for cow in unsought)]
         watched = [each for each in detections if self._watches(each.torso, aspect)]
         self._outside_region = [
             e.torso for e in detections if e not in watched and e.score >= self.sure_score
@@ -104,6 +122,7 @@ class Tracker:
         pairs = [
             (cost, track, index)
             for track in self._tracks
+            if track.missed or track not in carried
             for index, detection in enumerate(watched)
             if (cost := self._cost(track, time, detection, thumbnails[index])) is not None
         ]
@@ -112,10 +131,14 @@ class Tracker:
             if index in free and track.seen < time:
                 free.remove(index)
                 track.follow(time, watched[index], thumbnails[index], self.sure_score)
+        for track in self._tracks:
+            track.missed = track.seen < time and (track.missed or track not in carried)
 
         for index in sorted(free):
             found = watched[index]
-            taken = (covered(found.torso, track.torso) > 0.35 for track in self._tracks if track.seen == time)
+            taken = (
+                covered(found.torso, track.torso) > TAKEN for track in self._tracks if track.seen == time
+            )
             if found.score >= self.sure_score and not any(taken):
                 track = Track(
                     next(self._ids),
@@ -177,15 +200,16 @@ class Tracker:
     def _cost(self, track: Track, time: float, detection: Detection, thumbnail: Floats) -> float | None:
         """Return how badly a detection fits a track, or None if it cannot be her."""
         last, found, elapsed = track.torso, detection.torso, time - track.seen
+        if detection.score < self.sure_score and not self._watches(track.predicted(time), track.aspect):
+            return None  # She has walked out of view, and her rump must not draw her back.
         # While unseen she may have walked on or halted, so anywhere between the two will do.
-        offset, stride = np.subtract(found[:2], last[:2]), track.velocity * elapsed
-        progress = min(max(float(offset @ stride / (stride @ stride + 1e-12)), 0), 1)
-        dx, dy = (offset - progress * stride) / last.length
-        cos, sin = last.direction()
+        stride = track.velocity * elapsed
+        progress = min(max(((found.centre - last.centre) / stride).real, 0), 1) if stride else 0
+        error = last.towards(found.centre - progress * stride)
         # Cows surge forwards but hardly step sideways, which is what keeps neighbours apart.
         reach_along = min(0.3 + (2.5 if track.hits == 1 else 0.6) * elapsed, 0.9)
         reach_across = min(0.22 + 0.15 * elapsed, 0.36)
-        miss = math.hypot((dx * cos + dy * sin) / reach_along, (dy * cos - dx * sin) / reach_across)
+        miss = math.hypot(error.real / reach_along, error.imag / reach_across)
         twist = abs(turn(2 * last.heading, 2 * found.heading)) / 2 / min(40 + 30 * elapsed, 70)
         growth = abs(math.log(found.length / last.length)) / 0.55
         if max(miss, twist, growth) > 1:
@@ -199,7 +223,7 @@ class Tracker:
             and min(in_view(t, track.aspect) for t in (last, found)) > 0.9
         ):
             return None
-        halted = (1 - progress) * min(1, math.hypot(*stride) / last.length)
+        halted = (1 - progress) * min(1, track.speed * elapsed)
         reversal = 0 if same_way else detection.head_certainty - 0.5
         doubt = (detection.score < self.sure_score) + (not track.confirmed) + min(elapsed, 1)
         return float(miss + halted + unlike + reversal + 0.5 * (twist + growth + doubt))
@@ -212,5 +236,6 @@ def _thumbnail(grey: Image, torso: Torso) -> Floats:
     """
     patch = cv2.resize(cut_out(grey, torso.grown(0.85), (32, 12)), (8, 3), interpolation=cv2.INTER_AREA)
     levels = patch.ravel().astype(np.float32)
-    markings: Floats = levels - levels.mean()
-    return markings / math.hypot(float(np.linalg.norm(markings)), 0.5 * float(levels.mean()) + 20)
+    mean = cv2.mean(patch)[0]
+    markings: Floats = levels - mean
+    return markings / math.hypot(cv2.norm(markings), 0.5 * mean + 20)

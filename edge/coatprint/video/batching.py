@@ -8,7 +8,7 @@ from coatprint.clock import Clock
 from coatprint.frame import Frame
 from coatprint.video.decoding import Demand
 
-# All cameras sample on one clock, so their frames come within a frame interval of each other.
+# Cameras that sample in step give their frames within a frame interval of each other.
 GATHER_SECONDS = 0.05
 
 
@@ -53,5 +53,7 @@ class Batcher:
 
     def _is_due(self, camera: str) -> bool:
         silence = time.monotonic() + GATHER_SECONDS - self._offered.get(camera, 0)
-        needs, calm = self._demand
-        return silence >= self._interval and needs(camera, self._clock.now()) and not calm(camera)
+        needs, calm, phases = self._demand
+        if phases or silence < self._interval:
+            return False
+        return needs(camera, self._clock.now()) and not calm(camera)

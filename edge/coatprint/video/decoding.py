@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -32,6 +32,8 @@ class Demand(NamedTuple):
 
     needs: Callable[[str, float], bool]  # Whether it would look at a frame of this time.
     calm: Callable[[str], Calm | None]
+    # If cameras take turns: by what share of a step each is ahead. Otherwise they sample in step.
+    phases: Mapping[str, float] = {}
 
 
 ALL_FRAMES = Demand(lambda _camera, _time: True, lambda _camera: None)
@@ -75,18 +77,19 @@ class Decoder(ABC):
 class Sampler:
     """Picks the first frame of each 1/hz seconds, so the rate is right at any frame rate."""
 
-    def __init__(self, hz: float) -> None:
-        self._hz = hz
+    def __init__(self, feed: Feed) -> None:
+        self._hz, self._phase = feed.hz, feed.demand.phases.get(feed.camera, 0)
         self._last_slot: int | None = None
 
     def wants(self, seconds: float) -> bool:
-        slot = math.floor(seconds * self._hz + 1e-3)
+        slot = math.floor(seconds * self._hz + self._phase + 1e-3)
         wanted, self._last_slot = slot != self._last_slot, slot
         return wanted
 
 
 def stamp_of(stream: av.VideoStream, timed: "Packet | av.VideoFrame") -> float | None:
-    return None if timed.pts is None or stream.time_base is None else float(timed.pts * stream.time_base)
+    pts, unit = timed.pts, stream.time_base
+    return None if pts is None or unit is None else pts * unit.numerator / unit.denominator
 
 
 def is_full_range(video: VideoCodecContext | av.VideoFrame) -> bool:

@@ -34,7 +34,7 @@ class FfmpegDecoder(Decoder):
 
     def __init__(self, stream: av.VideoStream, feed: Feed, context: VideoCodecContext) -> None:
         self._stream, self._feed, self._context = stream, feed, context
-        self._packet_sampler, self._picture_sampler = Sampler(feed.hz), Sampler(feed.hz)
+        self._packet_sampler, self._picture_sampler = Sampler(feed), Sampler(feed)
         self._held: list[tuple[Packet, float | None]] = []
         self._whole_pictures = 0
         if context.is_open:

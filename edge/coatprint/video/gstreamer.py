@@ -58,7 +58,7 @@ class Gstreamer:
             raise DecoderError(f"GStreamer has no {' and no '.join(missing)}")
 
     def __call__(self, stream: av.VideoStream, feed: Feed) -> Decoder:
-        return _AnySize(functools.partial(_Pipeline, stream, feed, self._elements, Sampler(feed.hz)))
+        return _AnySize(functools.partial(_Pipeline, stream, feed, self._elements, Sampler(feed)))
 
 
 class _AnySize(Decoder):
