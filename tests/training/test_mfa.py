@@ -10,7 +10,9 @@ import pytest
 import torch
 import transformers
 from farms import metrics, train
+from torch.nn import functional as F
 
+from coatprint.errors import CoatprintError
 from coatprint.inference.bundle import Bundle
 from coatprint.inference.devices import Devices
 from coatprint.inference.embedder import Embedder
@@ -28,7 +30,7 @@ from coatprint_training.mfa.reading import read_photos
 from coatprint_training.mfa.recipes import settle
 from coatprint_training.mfa.training import metadata_of
 from coatprint_training.mfa.words import Words
-from coatprint_training.runs import Run
+from coatprint_training.runs import Run, packed
 from seasons import write_seasons
 
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -134,6 +136,28 @@ def test_whitening_finds_the_identity_under_a_pose_that_hides_it(data, backbones
     before = nearest_is_her()
     encoder.whiten(features[known], animals[known])
     assert before < 0.4 < 0.7 < nearest_is_her()
+
+
+@pytest.mark.parametrize("kind", ["clip", "siglip"])
+def test_a_run_from_before_salience_and_whitening_computes_what_it_did(tmp_path, data, backbones, kind):
+    model, run = load_backbone(str(backbones[kind])).model, Run(tmp_path)
+    run.begin(settings := settle(read_photos(data), 1, {"size": (64, 32), "tuned_blocks": 1}))
+    run.architecture.write_text(model.config.to_json_string(use_diff=False))
+    encoder = ImageEncoder(model, settings.mfa).eval()
+    pictures = torch.randint(256, (2, 32, 64, 3), dtype=torch.uint8)
+    encoder.centre(torch.randn(9, encoder.manifest_fields["dimensions"]))
+    tokens = encoder.tuned.pool.norm(encoder.tuned.blocks(encoder.frozen(pictures)))
+    own, aligned = (tokens[:, 0], tokens[:, 0]) if kind == "clip" else (tokens.mean(1), tokens)
+    expected = F.normalize(encoder.neck(torch.cat([own, encoder.tuned.pool.head(aligned)], dim=1)))
+
+    def without(*names):
+        kept = {name: each for name, each in encoder.state_dict().items() if name not in names}
+        (tmp_path / "weights.safetensors").write_bytes(packed(kept))
+        return load_model(run)
+
+    assert torch.allclose(without("tuned.pool.salience", "whitening")(pictures), expected, atol=1e-5)
+    with pytest.raises(CoatprintError, match="do not fit"):
+        without("whitening")
 
 
 def test_the_papers_recipe(data):

@@ -16,7 +16,7 @@ from coatprint_training.detector.model import TorsoDetector
 from coatprint_training.detector.retinanet import RetinaNet
 from coatprint_training.embedder.model import CoatEmbedder, PaperEmbedder
 from coatprint_training.mfa.backbone import empty_model
-from coatprint_training.mfa.model import ImageEncoder
+from coatprint_training.mfa.model import ImageEncoder, migrated
 from coatprint_training.runs import Run, Settings
 from coatprint_training.teacher.model import Teacher
 
@@ -50,8 +50,9 @@ def load_model(run: Run, backbone: str | None = None) -> Network:
         model: Network = ImageEncoder(empty_model(run.architecture), settings.mfa)
     else:
         model = new_model(settings.model_copy(update={"backbone": backbone or settings.backbone}), False)
+    weights = migrated(run.weights(), model) if isinstance(model, ImageEncoder) else run.weights()
     try:
-        trained_part(model).load_state_dict(run.weights(), strict=True)
+        trained_part(model).load_state_dict(weights, strict=True)
     except RuntimeError:
         raise CoatprintError(
             f"The weights in {run.folder} do not fit its settings.json. Train it again."

@@ -15,6 +15,7 @@ from coatprint_training.runs import Mfa
 VISUAL_PROMPTS = 4
 SHRINKAGE = 2.0  # A direction is damped once one animal's pictures vary by this much along it.
 TELLING, STRESS = 30, 0.7  # So many directions in which the animals differ most count this much more.
+_ADDED_LATER = ("tuned.pool.salience", "whitening")
 
 
 class _Stem(nn.Module):
@@ -169,3 +170,10 @@ class ImageEncoder(nn.Module):
         damping = directions * (SHRINKAGE / (SHRINKAGE + variances)).sqrt() @ directions.T
         telling = torch.linalg.svd(means @ damping, full_matrices=False).Vh[: min(TELLING, len(sums) - 1)]
         self.whitening = (damping + STRESS * damping @ telling.T @ telling).float()
+
+
+def migrated(weights: dict[str, Tensor], fresh: ImageEncoder) -> dict[str, Tensor]:
+    """The first runs have no salience and no whitening. Those of a `fresh` encoder change nothing."""
+    if weights.keys().isdisjoint(_ADDED_LATER):
+        return weights | {name: fresh.state_dict()[name] for name in _ADDED_LATER}
+    return weights
