@@ -12,7 +12,7 @@ from coatprint.tracking.geometry import Detection, Torso, cut_out, turn
 from coatprint_export.exporting import export
 from coatprint_training.backbones import pyramid
 from coatprint_training.data.frames import Label
-from coatprint_training.detector import loss, retinanet
+from coatprint_training.detector import anchors, loss, retinanet
 from coatprint_training.detector.batches import window
 from coatprint_training.detector.scoring import Scene, Tally, mean_precision, overlap
 from coatprint_training.detector.training import RECIPES
@@ -25,10 +25,10 @@ from coatprint_training.runs import Settings
 )
 def test_a_retinanet_that_meets_its_targets_reports_the_label(boxes, heading):
     true = Torso(0.43, 0.56, 0.4, 0.17, heading)
-    wanted = torch.from_numpy(retinanet.targets([Label(true, boxes)], 320, boxes))[None]
+    wanted = torch.from_numpy(anchors.targets([Label(true, boxes)], 320, boxes))[None]
     perfect = torch.cat([20 * (wanted[..., :1] == 1) - 10, wanted[..., 1:]], dim=2)
-    sides = [-(-320 // stride) for stride in retinanet.STRIDES]
-    levels = perfect.split([side * side * len(retinanet.ANCHORS) for side in sides], dim=1)
+    sides = [-(-320 // stride) for stride in anchors.STRIDES]
+    levels = perfect.split([side * side * len(anchors.ANCHORS) for side in sides], dim=1)
     model = retinanet.RetinaNet("test_resnet", boxes=boxes)
     model._levels = lambda _: [
         level.view(1, side, side, -1, 7) for level, side in zip(levels, sides, strict=True)

@@ -126,3 +126,10 @@ def test_the_command_runs_under_torchrun(tmp_path, crops, monkeypatch):
     )
     assert torchrun("-m", "coatprint_training", *arguments).stdout.count("Next:") == 1
     assert metrics(tmp_path / "run")["test_crops"] == 24
+
+
+def test_a_loaders_workers_import_no_network():
+    modules = ("adapt.batches", "detector.batches", "embedder.batches", "mfa.batches")
+    code = f"import sys, {', '.join(f'coatprint_training.{each}' for each in modules)}; print(*sys.modules)"
+    loaded = command("python", "-c", code).stdout.split()
+    assert not {"timm", "pytorch_metric_learning", "transformers", "matplotlib"} & set(loaded)

@@ -1,13 +1,11 @@
-"""Batches for adapting an embedder, and their loss. Pairs that nothing is known about are left out of it."""
+"""Batches for adapting an embedder, with what is known of each pair of crops."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
-from torch import Tensor, nn
 
 from coatprint.arrays import Floats, Image, Rng
 from coatprint.inference.fitting import fitted
@@ -16,7 +14,6 @@ from coatprint.simulation.noise import smooth
 from coatprint_training.adapt.sample import Sample
 from coatprint_training.embedder import simulated
 from coatprint_training.embedder.batches import SIMULATED_SHARE, VIEWS, disguised
-from coatprint_training.embedder.loss import pair_loss
 
 SAME, UNKNOWN, DIFFERENT = 1, 0, -1
 
@@ -74,12 +71,3 @@ def _varied(rng: Rng, grey: Image) -> Image:
     across, down = (reach * smooth(rng, grey.shape, grey.shape[0] * 0.6) for _ in range(2))
     bent = cv2.remap(grey, columns + across, rows + down, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     return disguised(rng, cv2.cvtColor(bent, cv2.COLOR_GRAY2BGR), any_heading=False)
-
-
-class Learner(nn.Module):
-    def __init__(self, network: Any) -> None:
-        super().__init__()
-        self.network = network
-
-    def losses(self, crops: Tensor, pairs: Tensor) -> dict[str, Tensor]:
-        return {"contrastive loss": pair_loss(self.network(crops), pairs == SAME, pairs == DIFFERENT)}

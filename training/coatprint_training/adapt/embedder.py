@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from coatprint.arrays import Floats
 from coatprint.inference.bundle import Bundle
@@ -14,12 +15,13 @@ from coatprint.inference.devices import Devices
 from coatprint.inference.embedder import Embedder
 from coatprint.inference.manifest import Calibration
 from coatprint_training.adapt import judging
-from coatprint_training.adapt.batches import Batches, Learner
+from coatprint_training.adapt.batches import DIFFERENT, SAME, Batches
 from coatprint_training.adapt.planning import Budget, LeftAlone, Poisoned, begin
 from coatprint_training.adapt.sample import Sample
 from coatprint_training.architectures import first_model, load_model
 from coatprint_training.data.stream import stream
 from coatprint_training.embedder import evaluation
+from coatprint_training.embedder.loss import pair_loss
 from coatprint_training.report import Report
 from coatprint_training.runs import Run
 from coatprint_training.trainer import cpu_has_bfloat16, fit
@@ -31,6 +33,17 @@ MORE_NAMED, MORE_TRACKS = 0.1, 3  # Its bar has already been raised to keep wron
 MAX_LUCK = 0.1
 STEPS_A_LOOK = 12  # More would only learn a small sample by heart.
 LEARNING_RATE = 3e-4
+
+
+class _Learner(nn.Module):
+    """Pairs that nothing is known about are left out of the loss."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def losses(self, crops: Tensor, pairs: Tensor) -> dict[str, Tensor]:
+        return {"contrastive loss": pair_loss(self.network(crops), pairs == SAME, pairs == DIFFERENT)}
 
 
 def adapt_embedder(folder: Path, active: Bundle, calibration: Calibration, run: Run, budget: Budget) -> str:
@@ -130,7 +143,7 @@ def _train(
     typical, _ = next(batches(np.random.default_rng(settings.seed), itertools.count()))
     torch.manual_seed(settings.seed)
     network = first_model(settings, active.folder, torch.from_numpy(typical))
-    progress = fit(Learner(network), functools.partial(stream, batches, settings.seed), settings, run)
+    progress = fit(_Learner(network), functools.partial(stream, batches, settings.seed), settings, run)
     run.save_weights(network)
 
     network, count = load_model(run), int(np.clip(progress.step, *evaluation.CALIBRATION_COWS))

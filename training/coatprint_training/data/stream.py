@@ -1,4 +1,7 @@
-"""Feeds the trainer from a generator, which runs in worker processes beside it."""
+"""Feeds the trainer from a generator, which runs in worker processes beside it.
+
+Each worker imports the generator's module afresh, so those modules leave the networks' libraries out.
+"""
 
 import itertools
 import os

@@ -13,7 +13,7 @@ from coatprint.inference.manifest import Boxes
 from coatprint.pictures import read_picture
 from coatprint.tracking.geometry import Torso, cut_out, resize
 from coatprint_training.data.frames import Label, Marked
-from coatprint_training.detector import loss, retinanet, simulated
+from coatprint_training.detector import anchors, loss, simulated
 from coatprint_training.runs import Settings
 
 WINDOW = 2.5  # torso lengths
@@ -41,7 +41,7 @@ class Batches:
 
     def _examples(self, rng: Rng) -> Iterator[tuple[Image, Floats]]:
         settings, paper = self.settings, self.settings.recipe == "paper"
-        side = round(WINDOW * (retinanet if paper else loss).TORSO_PIXELS)
+        side = round(WINDOW * (anchors if paper else loss).TORSO_PIXELS)
         while True:
             frame = self.frames[rng.integers(len(self.frames))]
             picture = read_picture(str(frame.path))
@@ -51,7 +51,7 @@ class Batches:
             for _ in range(WINDOWS_A_PICTURE):
                 image, labels = window(rng, picture, frame.labels, settings.boxes, length, side)
                 if paper:
-                    yield image, retinanet.targets(labels, side, settings.boxes)
+                    yield image, anchors.targets(labels, side, settings.boxes)
                 else:
                     yield image[..., None], loss.targets(labels, (side, side))
 

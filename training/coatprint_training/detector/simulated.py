@@ -36,13 +36,22 @@ def batches(rng: Rng, _steps: Iterator[int], size: int, uses: int = 3) -> Iterat
     while True:
         recent.extend(next(fresh) for _ in range(-(-size // uses)))
         chosen = [disguised(rng, *recent[index]) for index in rng.choice(len(recent), size, replace=False)]
-        images = np.stack([image for image, _ in chosen])[..., None]
-        yield (
-            images,
-            np.stack(
-                [targets([Label(each, "headed") for each in torsos], (SIDE, SIDE)) for _, torsos in chosen]
-            ),
-        )
+        images, wanted = _stacked(chosen)
+        yield images[..., None], wanted
+
+
+def colour_batches(
+    rng: Rng, _steps: Iterator[int], size: int, scale: float
+) -> Iterator[tuple[Floats, Floats]]:
+    """For the teacher: each scene once, `scale` times as large, with the same targets."""
+    fresh = scenes(rng, scale, colour=True)
+    while True:
+        yield _stacked([next(fresh) for _ in range(size)])
+
+
+def _stacked(chosen: list[tuple[Image, list[Torso]]]) -> tuple[Floats, Floats]:
+    wanted = [targets([Label(each, "headed") for each in torsos], (SIDE, SIDE)) for _, torsos in chosen]
+    return np.stack([image for image, _ in chosen]), np.stack(wanted)
 
 
 def disguised(rng: Rng, image: Image, torsos: list[Torso]) -> tuple[Image, list[Torso]]:

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from coatprint_training.backbones import as_imagenet, pyramid
 from coatprint_training.embedder.loss import embedding_loss
+from coatprint_training.embedder.simulated import CROP_SIZE
 
-CROP_SIZE = (96, 48)  # width, height
 PAPER_SIDE = 128
 
 

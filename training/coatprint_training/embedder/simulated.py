@@ -12,8 +12,8 @@ from coatprint.simulation.camera import retoned
 from coatprint.simulation.cow import Cow
 from coatprint.simulation.portraits import Photographer, is_plain, random_herd
 from coatprint_training.data.textures import open_textures
-from coatprint_training.embedder.model import CROP_SIZE
 
+CROP_SIZE = (96, 48)  # width, height
 VIEWS = 3
 POOL = 24  # Batches' worth of cows that each batch is chosen from.
 ALIKE = 8  # Cows of one batch that are each other's nearest in the pool.

@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +10,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from coatprint.arrays import Floats, Rng
+from coatprint.arrays import Floats
 from coatprint.errors import CoatprintError
 from coatprint_training import distributed
 from coatprint_training.architectures import first_model, input_of, load_model, new_model
 from coatprint_training.data.stream import stream
-from coatprint_training.embedder import evaluation, simulated
-from coatprint_training.embedder.batches import SIMULATED_SHARE
+from coatprint_training.embedder import evaluation
 from coatprint_training.embedder.loss import TEMPERATURE, embedding_loss
 from coatprint_training.embedder.training import RECIPES
 from coatprint_training.mfa import scoring
-from coatprint_training.mfa.batches import Batches, Tokens, features_of
+from coatprint_training.mfa.batches import Batches, Lessons
 from coatprint_training.mfa.model import ImageEncoder
 from coatprint_training.mfa.photos import TRAIN, Photos
+from coatprint_training.mfa.tokens import Tokens, features_of
 from coatprint_training.runs import Run, Settings
 from coatprint_training.starting import starting_point
 from coatprint_training.trainer import Losses, cpu_has_bfloat16, fit
@@ -57,17 +55,6 @@ class _Student(nn.Module):
         }
 
 
-@dataclass(frozen=True)
-class _Lessons:
-    pictures: Batches
-    taught: Floats
-
-    def __call__(self, rng: Rng, steps: Iterator[int]) -> Iterator[Sequence[Floats]]:
-        rehearsal = simulated.batches(rng, steps, round(self.pictures.size * SIMULATED_SHARE))
-        for (real, chosen), (drawn, cows) in zip(self.pictures(rng, steps), rehearsal, strict=False):
-            yield np.concatenate([real, drawn]), self.taught[chosen], cows
-
-
 def distil(teacher: Run, photos: Photos, out: Path, epochs: int | None, **chosen: Any) -> Run:
     mfa = teacher.settings().mfa
     assert mfa
@@ -94,7 +81,7 @@ def distil(teacher: Run, photos: Photos, out: Path, epochs: int | None, **chosen
     taught = encoder.cpu().vectors(taught)
     # With the paper's recipe they all point much the same way, which would flatten the rankings.
     taught = F.normalize(taught - taught.mean(0))
-    lessons = _Lessons(Batches(train, settings.batch, input_of(new_model(settings, False))), taught.numpy())
+    lessons = Lessons(Batches(train, settings.batch, input_of(new_model(settings, False))), taught.numpy())
     typical = next(lessons(np.random.default_rng(settings.seed), itertools.count()))[0]
     torch.manual_seed(settings.seed)
     network = first_model(settings, start, torch.from_numpy(typical))

@@ -19,12 +19,13 @@ from coatprint_training.data.stream import stream
 from coatprint_training.mfa import scoring
 from coatprint_training.mfa.adapter import at_unit_scale
 from coatprint_training.mfa.backbone import CLIP, Backbone, load_backbone
-from coatprint_training.mfa.batches import Batches, Tokens, choose, features_of, plain_tokens
+from coatprint_training.mfa.batches import Batches, choose
 from coatprint_training.mfa.learner import Learner
 from coatprint_training.mfa.model import ImageEncoder
 from coatprint_training.mfa.photos import TRAIN, Photos
 from coatprint_training.mfa.recipes import settle
 from coatprint_training.mfa.texts import PromptLearner, encode_all, texts_of
+from coatprint_training.mfa.tokens import Tokens, features_of, plain_tokens
 from coatprint_training.mfa.words import Words
 from coatprint_training.runs import Progress, Run, Settings
 from coatprint_training.trainer import fit
