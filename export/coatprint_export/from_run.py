@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from onnx import ModelProto
 
-from coatprint.arrays import Floats, Image
+from coatprint.arrays import Image
 from coatprint.calibration.simulated import calibrate
 from coatprint.inference.embedder import embed
 from coatprint.inference.manifest import Role
@@ -19,7 +19,6 @@ from coatprint_training import distributed
 from coatprint_training.architectures import input_of, load_model, outputs_of
 from coatprint_training.runs import Run
 from coatprint_training.teacher.training import SHIPPED
-from coatprint_training.trainer import cpu_has_bfloat16, mixed_precision
 
 log = logging.getLogger(__name__)
 
@@ -42,27 +41,18 @@ def candidate_of_run(folder: Path, backbone: str | None = None) -> Candidate:
         inputs[0] = np.ascontiguousarray(inputs[0][:, :height, :width])
         inputs.append(np.ascontiguousarray(inputs[0][:1].swapaxes(1, 2)))
     graph = to_onnx(model, role, inputs[0], any_size=not spec.size)
+    examples = [(each, outputs_of(model, each)) for each in inputs]
     strangers: bytes | None
     if settings.method == "mfa":  # Most such runs are of wildlife, so training spends no time on cows.
         log.info("Calibrating the embedder on %d simulated cows.", CALIBRATION_COWS)
-        run_model = functools.partial(embed, spec, functools.partial(_quickly, model))
-        result = calibrate(run_model, photographer(spec), CALIBRATION_COWS, foreign=True)
+        quickly = functools.partial(outputs_of, model.to(distributed.device()), quick=True)
+        result = calibrate(
+            functools.partial(embed, spec, quickly), photographer(spec), CALIBRATION_COWS, foreign=True
+        )
         fields["calibration"], strangers = result.calibration, result.strangers_file()
     else:
         strangers = run.strangers.read_bytes() if role == "embedder" else None
-    return Candidate(
-        role,
-        "PyTorch",
-        graph,
-        [(each, outputs_of(model, each)) for each in inputs],
-        fields,
-        strangers,
-    )
-
-
-def _quickly(model: torch.nn.Module, inputs: Image) -> Floats:
-    with mixed_precision(cpu_has_bfloat16()):
-        return outputs_of(model.to(distributed.device()), inputs)
+    return Candidate(role, "PyTorch", graph, examples, fields, strangers)
 
 
 def to_onnx(model: torch.nn.Module, role: Role, examples: Image, any_size: bool) -> ModelProto:

@@ -1,11 +1,11 @@
 """Builds the network that a run's settings name, and gives it its first weights."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import timm
 import torch
-from torch import Tensor
 
 from coatprint.arrays import Floats, Image
 from coatprint.errors import CoatprintError
@@ -19,6 +19,7 @@ from coatprint_training.mfa.backbone import empty_model
 from coatprint_training.mfa.model import ImageEncoder, migrated
 from coatprint_training.runs import Run, Settings
 from coatprint_training.teacher.model import Teacher
+from coatprint_training.trainer import cpu_has_bfloat16, mixed_precision
 
 # Each takes bytes, gives the tensor of its role, and has `manifest_fields`. Export needs no more.
 Network = TorsoDetector | RetinaNet | Teacher | CoatEmbedder | PaperEmbedder | ImageEncoder
@@ -73,13 +74,14 @@ def settings_in(folder: Path, role: Role) -> Settings:
     return settings
 
 
-def first_model(settings: Settings, start: Path | None, typical: Tensor) -> Network:
+def first_model(settings: Settings, start: Path | None, typical: Image) -> Network:
     """Return the network with the weights of `start`, or of its pretrained backbone. `typical` is a batch."""
+    torch.manual_seed(settings.seed)
     model = new_model(settings, settings.pretrained and start is None)
     if start is not None:
         if (start / FILE_NAME).exists():
             source = new_model(settings_in(start, settings.role), pretrained=False)
-            rebuilding.rebuild(source, Bundle.open(start), settings.role, typical)
+            rebuilding.rebuild(source, Bundle.open(start), settings.role, torch.from_numpy(typical))
         else:
             source = load_model(Run(start))
         # With other `dimensions` the last layer begins afresh.
@@ -96,7 +98,14 @@ def input_of(model: Network) -> Input:
     )
 
 
+def embedders_input(settings: Settings) -> Input:
+    """What `input_of` would return, without building the network."""
+    return Input.model_validate((PaperEmbedder if settings.recipe == "paper" else CoatEmbedder).FED)
+
+
 @torch.no_grad()
-def outputs_of(model: torch.nn.Module, inputs: Image) -> Floats:
+def outputs_of(model: torch.nn.Module, inputs: Image, quick: bool = False) -> Floats:
+    """A `quick` run is in mixed precision."""
     device = next((each.device for each in model.parameters()), "cpu")
-    return np.asarray(model.eval()(torch.from_numpy(inputs).to(device)).cpu())
+    with mixed_precision(cpu_has_bfloat16()) if quick else nullcontext():
+        return np.asarray(model.eval()(torch.from_numpy(inputs).to(device)).cpu())

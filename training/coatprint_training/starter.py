@@ -1,17 +1,15 @@
 """The recipes of the starter models, which learn from the simulator alone."""
 
 import functools
-import itertools
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from coatprint.errors import CoatprintError
 from coatprint.inference.manifest import ROLES
 from coatprint_training import distributed
 from coatprint_training.architectures import first_model, settings_in, trained_part
-from coatprint_training.data.stream import stream
+from coatprint_training.data.stream import first_batch, stream
 from coatprint_training.detector import simulated as scenes
 from coatprint_training.detector.evaluation import on_the_simulator
 from coatprint_training.embedder import simulated as crops
@@ -89,9 +87,7 @@ def _train(run: Run, settings: Settings, start: Path | None) -> None:
     generate = functools.partial(
         (scenes if is_detector else crops).batches, size=settings.batch, uses=USES[distributed.device().type]
     )
-    typical, _ = next(generate(np.random.default_rng(settings.seed), itertools.count()))
-    torch.manual_seed(settings.seed)
-    model = first_model(settings, start, torch.from_numpy(typical))
+    model = first_model(settings, start, first_batch(generate, settings.seed)[0])
     if isinstance(model, Teacher):
         progress = fit(model.head, functools.partial(teaching.batches, model, settings), settings, run)
     else:

@@ -1,15 +1,11 @@
 """Adapts the detector: the teacher labels the box's own frames, and the fast detector learns from them."""
 
 import functools
-import itertools
 import logging
 import sqlite3
 import time
 from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
-import torch
 
 from coatprint.clips import stored_clips
 from coatprint.errors import CoatprintError
@@ -22,7 +18,7 @@ from coatprint_training.architectures import first_model
 from coatprint_training.data.annotations import read_frames
 from coatprint_training.data.files import SPLITS, TEST, TRAIN, VAL
 from coatprint_training.data.frames import FrameSet, Marked
-from coatprint_training.data.stream import stream
+from coatprint_training.data.stream import first_batch, stream
 from coatprint_training.detector.batches import Batches
 from coatprint_training.detector.evaluation import search
 from coatprint_training.detector.scoring import Tally
@@ -122,9 +118,7 @@ def _train(data: FrameSet, active: Bundle, run: Run, minutes: float) -> None:
         torso_length=data.torso_length(),
     )
     batches = Batches(train, settings)
-    typical, _ = next(batches(np.random.default_rng(settings.seed), itertools.count()))
-    torch.manual_seed(settings.seed)
-    model = first_model(settings, active.folder, torch.from_numpy(typical))
+    model = first_model(settings, active.folder, first_batch(batches, settings.seed)[0])
     progress = fit(model, functools.partial(stream, batches, settings.seed), settings, run)
     run.save_weights(model)
     evaluate_detector(run, data, run.record(progress))

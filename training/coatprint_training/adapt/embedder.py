@@ -1,12 +1,10 @@
 """Adapts the embedder: the paper's self-supervision, on the box's own tracks and visits."""
 
 import functools
-import itertools
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from coatprint.arrays import Floats
@@ -19,7 +17,7 @@ from coatprint_training.adapt.batches import DIFFERENT, SAME, Batches
 from coatprint_training.adapt.planning import Budget, LeftAlone, Poisoned, begin
 from coatprint_training.adapt.sample import Sample
 from coatprint_training.architectures import first_model, load_model
-from coatprint_training.data.stream import stream
+from coatprint_training.data.stream import first_batch, stream
 from coatprint_training.embedder import evaluation
 from coatprint_training.embedder.loss import pair_loss
 from coatprint_training.report import Report
@@ -140,9 +138,7 @@ def _train(
     )
     assert active.manifest.embedder
     batches = Batches(folder, looks[~sample.held_out[looks]], settings.batch, active.manifest.embedder)
-    typical, _ = next(batches(np.random.default_rng(settings.seed), itertools.count()))
-    torch.manual_seed(settings.seed)
-    network = first_model(settings, active.folder, torch.from_numpy(typical))
+    network = first_model(settings, active.folder, first_batch(batches, settings.seed)[0])
     progress = fit(_Learner(network), functools.partial(stream, batches, settings.seed), settings, run)
     run.save_weights(network)
 

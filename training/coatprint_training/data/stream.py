@@ -33,6 +33,10 @@ class _Generated(IterableDataset[Sequence[Floats]]):
         )
 
 
+def first_batch(generate: Generate, seed: int) -> Sequence[Floats]:
+    return next(generate(np.random.default_rng(seed), itertools.count()))
+
+
 def stream(generate: Generate, seed: int, first_step: int) -> Iterable[Sequence[Tensor]]:
     spare = len(os.sched_getaffinity(0)) // distributed.neighbours() - 2
     # A forked worker would inherit OpenCV's thread pool without its threads, and hang.

@@ -6,7 +6,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-import torch
 
 from coatprint.arrays import Floats, Image, Rng
 from coatprint.frame import Still
@@ -23,7 +22,6 @@ from coatprint_training.detector.scoring import THRESHOLDS, Scene, Tally, matche
 from coatprint_training.detector.simulated import scenes
 from coatprint_training.report import Report
 from coatprint_training.teacher.model import Teacher
-from coatprint_training.trainer import cpu_has_bfloat16
 
 LOWEST_SCORE = 0.05  # As for COCO's mAP.
 DRAWN = 12
@@ -36,9 +34,7 @@ class _InTorch(Runner):
         self._model, self._quick = model, quick
 
     def run_batch(self, batch: Image, profile: int = 0) -> Floats:
-        device = distributed.device().type
-        with torch.autocast(device, enabled=self._quick and (device == "cuda" or cpu_has_bfloat16())):
-            return outputs_of(self._model, batch)
+        return outputs_of(self._model, batch, self._quick)
 
 
 def in_torch(model: Network, weak_score: float = LOWEST_SCORE, quick: bool = False) -> Detector:

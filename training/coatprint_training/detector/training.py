@@ -1,13 +1,11 @@
 """`coatprint-train detector`: the fast detector or the paper's, on marked pictures."""
 
 import functools
-import itertools
 import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from coatprint.config import TORSO_LENGTHS
 from coatprint.errors import CoatprintError
@@ -15,7 +13,7 @@ from coatprint_training import distributed
 from coatprint_training.architectures import first_model, load_model
 from coatprint_training.data.files import TEST, TRAIN, VAL
 from coatprint_training.data.frames import FrameSet
-from coatprint_training.data.stream import stream
+from coatprint_training.data.stream import first_batch, stream
 from coatprint_training.detector.batches import Batches
 from coatprint_training.detector.evaluation import draw_examples, in_torch, search, thresholds
 from coatprint_training.detector.scoring import Tally, mean_precision
@@ -65,9 +63,7 @@ def train_detector(
         return run
 
     batches = Batches(train, settings)
-    first = next(batches(np.random.default_rng(settings.seed), itertools.count()))
-    torch.manual_seed(settings.seed)
-    model = first_model(settings, start, torch.from_numpy(first[0]))
+    model = first_model(settings, start, first_batch(batches, settings.seed)[0])
     validated = data.split(VAL)[:: math.ceil(len(data.split(VAL)) / MAX_VALIDATED)]
 
     def validate(network: Any) -> dict[str, float]:

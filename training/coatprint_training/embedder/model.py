@@ -1,6 +1,6 @@
 """The embedders, which turn a head-right torso into a unit vector: the project's own, and the paper's."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import timm
 import torch
@@ -10,8 +10,6 @@ from torch.nn import functional as F
 from coatprint_training.backbones import as_imagenet, pyramid
 from coatprint_training.embedder.loss import embedding_loss
 from coatprint_training.embedder.simulated import CROP_SIZE
-
-PAPER_SIDE = 128
 
 
 def _contrasts(crops: Tensor) -> Tensor:
@@ -27,13 +25,14 @@ def _contrasts(crops: Tensor) -> Tensor:
 class CoatEmbedder(nn.Module):
     """A ResNet without its last stage."""
 
+    FED: ClassVar[dict[str, Any]] = {"width": CROP_SIZE[0], "height": CROP_SIZE[1]}
+
     def __init__(self, backbone: str, pretrained: bool = False, dimensions: int = 128) -> None:
         super().__init__()
-        width, height = CROP_SIZE
-        self.manifest_fields: dict[str, Any] = {"width": width, "height": height, "dimensions": dimensions}
+        self.manifest_fields = self.FED | {"dimensions": dimensions}
         self.backbone = pyramid(backbone, pretrained, (16,))
         # Where a patch lies is the identity, so the feature map is flattened and not averaged.
-        cells = (width // 16) * (height // 16)
+        cells = (CROP_SIZE[0] // 16) * (CROP_SIZE[1] // 16)
         self.project = nn.Linear(self.backbone.feature_info.channels()[0] * cells, dimensions, bias=False)
         self.centre = nn.BatchNorm1d(dimensions, affine=False)
 
@@ -53,14 +52,11 @@ class CoatEmbedder(nn.Module):
 class PaperEmbedder(nn.Module):
     """A whole ResNet, its average, and one linear layer."""
 
+    FED: ClassVar[dict[str, Any]] = {"width": 128, "height": 128, "colour": "bgr"}
+
     def __init__(self, backbone: str, pretrained: bool = False, dimensions: int = 32) -> None:
         super().__init__()
-        self.manifest_fields: dict[str, Any] = {
-            "width": PAPER_SIDE,
-            "height": PAPER_SIDE,
-            "colour": "bgr",
-            "dimensions": dimensions,
-        }
+        self.manifest_fields = self.FED | {"dimensions": dimensions}
         self.backbone = timm.create_model(backbone, pretrained=pretrained, num_classes=dimensions)
 
     def features(self, crops: Tensor) -> Tensor:

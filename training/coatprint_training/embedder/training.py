@@ -1,7 +1,6 @@
 """`coatprint-train embedder`: supervised, self-supervised, or a classifier on a frozen embedder."""
 
 import functools
-import itertools
 import json
 from pathlib import Path
 from typing import Any
@@ -18,10 +17,10 @@ from coatprint.files import write_atomically
 from coatprint.inference.fitting import fitted
 from coatprint.inference.manifest import Input
 from coatprint_training import distributed
-from coatprint_training.architectures import first_model, input_of, new_model, settings_in
+from coatprint_training.architectures import embedders_input, first_model, settings_in
 from coatprint_training.data.crops import CropSet
 from coatprint_training.data.files import TEST, TRAIN, VAL
-from coatprint_training.data.stream import stream
+from coatprint_training.data.stream import first_batch, stream
 from coatprint_training.embedder import evaluation
 from coatprint_training.embedder.batches import VIEWS, Batches, epoch_steps, pseudo_labels
 from coatprint_training.embedder.loss import TEMPERATURE, embedding_loss
@@ -120,11 +119,8 @@ def train_embedder(data: CropSet, out: Path, start: Path | None, epochs: int | N
     if not (run := Run(out)).begin(settings, data.root):
         return run
 
-    torch.manual_seed(settings.seed)
-    batches = Batches(train, settings, input_of(new_model(settings, pretrained=False)))
-    first = next(batches(np.random.default_rng(settings.seed), itertools.count()))
-    torch.manual_seed(settings.seed)
-    network = first_model(settings, start, torch.from_numpy(np.concatenate(first[::2])))
+    batches = Batches(train, settings, embedders_input(settings))
+    network = first_model(settings, start, np.concatenate(first_batch(batches, settings.seed)[::2]))
     learner = Learner(network, settings, len(data.cows))
     validate = _validation(val, settings, batches.fed)
     progress = fit(learner, functools.partial(stream, batches, settings.seed), settings, run, validate)

@@ -1,11 +1,9 @@
 """`coatprint-train distil`: the ResNet18 embedder learns how a vision-language one ranks pictures."""
 
 import functools
-import itertools
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,8 +11,8 @@ from torch.nn import functional as F
 from coatprint.arrays import Floats
 from coatprint.errors import CoatprintError
 from coatprint_training import distributed
-from coatprint_training.architectures import first_model, input_of, load_model, new_model
-from coatprint_training.data.stream import stream
+from coatprint_training.architectures import embedders_input, first_model, input_of, load_model
+from coatprint_training.data.stream import first_batch, stream
 from coatprint_training.embedder import evaluation
 from coatprint_training.embedder.loss import TEMPERATURE, embedding_loss
 from coatprint_training.embedder.training import RECIPES
@@ -81,10 +79,8 @@ def distil(teacher: Run, photos: Photos, out: Path, epochs: int | None, **chosen
     taught = encoder.cpu().vectors(taught)
     # With the paper's recipe they all point much the same way, which would flatten the rankings.
     taught = F.normalize(taught - taught.mean(0))
-    lessons = Lessons(Batches(train, settings.batch, input_of(new_model(settings, False))), taught.numpy())
-    typical = next(lessons(np.random.default_rng(settings.seed), itertools.count()))[0]
-    torch.manual_seed(settings.seed)
-    network = first_model(settings, start, torch.from_numpy(typical))
+    lessons = Lessons(Batches(train, settings.batch, embedders_input(settings)), taught.numpy())
+    network = first_model(settings, start, first_batch(lessons, settings.seed)[0])
     progress = fit(_Student(network), functools.partial(stream, lessons, settings.seed), settings, run)
     if distributed.is_leader():
         run.save_weights(network)
