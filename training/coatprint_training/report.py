@@ -5,6 +5,7 @@ import html
 import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -13,6 +14,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from coatprint.arrays import Image
+from coatprint.files import write_atomically
+from coatprint_training.runs import Run
 
 matplotlib.rcParams["text.parse_math"] = False  # A cow may be called $5.
 
@@ -20,8 +23,6 @@ _STYLE = (
     "body{font:15px system-ui;max-width:70em;margin:auto;padding:1em}img{max-width:100%;margin:2px}"
     "table{border-collapse:collapse}td,th{padding:.2em .8em;text-align:left;border-bottom:1px solid #ddd}"
 )
-
-
 AGREEMENT_ONLY = (
     "A model labelled this data. All that follows is agreement with that model, and not accuracy."
 )
@@ -35,6 +36,9 @@ class Report:
 
     def __str__(self) -> str:
         return "\n".join(self._parts)
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, str(self).encode(errors="replace"))  # A file's name need not be UTF-8.
 
     def heading(self, text: str) -> None:
         self._add("h2", text)
@@ -76,6 +80,24 @@ class Report:
         self._parts.append(
             f'<img alt="" src="data:image/{kind};base64,{base64.b64encode(content).decode()}">'
         )
+
+
+def results(
+    run: Run, title: str, scored_on: str, metrics: dict[str, Any], caveat: str | None = None
+) -> Report:
+    """Begin a run's report."""
+    report = Report(title)
+    if caveat:
+        report.text(caveat)
+    report.facts(f"Results on {scored_on}", metrics)
+    report.curves(run.curves())
+    return report
+
+
+def finish_run(run: Run, metrics: dict[str, Any], report: Report) -> None:
+    report.facts("Settings", run.settings().model_dump())
+    report.save(run.report)
+    run.finish(metrics)
 
 
 def panels(count: int, columns: int = 3, size: tuple[float, float] = (4, 3)) -> tuple[Figure, list[Any]]:

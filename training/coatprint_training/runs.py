@@ -53,9 +53,8 @@ class Settings(Strict):
     data_digest: str | None = None
     seed: int = 0
     steps: int
-    minutes: float | None = (
-        None  # If set, the schedule is fitted into this time instead of `steps`; adapting keeps to both.
-    )
+    # If set, the schedule is fitted into this time instead of `steps`; adapting keeps to both.
+    minutes: float | None = None
     batch: int  # For each process.
     learning_rate: float
     weight_decay: float
@@ -188,8 +187,7 @@ class Run:
     def curves(self) -> dict[str, list[list[float]]]:
         return dict(json.loads((self.folder / "curves.json").read_bytes()))
 
-    def finish(self, metrics: dict[str, Any], report: str) -> None:
-        write_atomically(self.report, report.encode(errors="replace"))
+    def finish(self, metrics: dict[str, Any]) -> None:
         write_atomically(self.folder / "metrics.json", json.dumps(metrics, indent=1).encode())
         self.checkpoint.unlink(missing_ok=True)
 

@@ -14,7 +14,7 @@ from coatprint_training.detector import simulated as scenes
 from coatprint_training.detector.evaluation import on_the_simulator
 from coatprint_training.embedder import simulated as crops
 from coatprint_training.embedder.evaluation import evaluate
-from coatprint_training.report import Report
+from coatprint_training.report import finish_run, results
 from coatprint_training.runs import Run, Settings
 from coatprint_training.teacher import training as teaching
 from coatprint_training.teacher.model import BACKBONE, Teacher
@@ -58,28 +58,34 @@ VALIDATION_SIZES = (60, 1500)
 
 
 def train_starter(
-    out: Path, only: str | None, minutes: float | None, seed: int, pretrained: bool, start: Path | None = None
+    out: Path, only: str | None, minutes: float | None, seed: int, pretrained: bool, start: Path | None
 ) -> list[Run]:
     """Train each model that is not finished yet. `minutes` is shared equally between them."""
     names = [only] if only else list(ROLES)
-    recipes, runs = [RECIPES[name] for name in names], [Run(out / name) for name in names]
-    for name, recipe in zip(names, recipes, strict=True) if start else ():
-        theirs = settings_in(start or out, recipe.role)
-        if (theirs.recipe, theirs.backbone, theirs.data) != (recipe.recipe, recipe.backbone, recipe.data):
-            raise CoatprintError(f"{start} holds no starter {name}. Name one that does, or give --only.")
-    for name, recipe, run in zip(names, recipes, runs, strict=True):
+    runs = [Run(out / name) for name in names]
+    if start:
+        for name in names:
+            _require_starter(start, name)
+    for name, run in zip(names, runs, strict=True):
         chosen = {
-            "minutes": minutes and minutes / len(recipes),
+            "minutes": minutes and minutes / len(names),
             "seed": seed,
             "pretrained": pretrained,
             "start": start and start.resolve().name,
-            "bfloat16": recipe is not RECIPES["detector"] and cpu_has_bfloat16(),
+            "bfloat16": name != "detector" and cpu_has_bfloat16(),
         }
         if distributed.device().type == "cuda":
             chosen |= ON_A_GPU.get(name, {})
-        if run.begin(settings := recipe.model_copy(update=chosen)):
+        if run.begin(settings := RECIPES[name].model_copy(update=chosen)):
             _train(run, settings, start)
     return runs
+
+
+def _require_starter(start: Path, name: str) -> None:
+    ours = RECIPES[name]
+    theirs = settings_in(start, ours.role)
+    if (theirs.recipe, theirs.backbone, theirs.data) != (ours.recipe, ours.backbone, ours.data):
+        raise CoatprintError(f"{start} holds no starter {name}. Name one that does, or give --only.")
 
 
 def _train(run: Run, settings: Settings, start: Path | None) -> None:
@@ -100,8 +106,5 @@ def _train(run: Run, settings: Settings, start: Path | None) -> None:
     scores = (
         on_the_simulator(model, unseen, size) if is_detector else evaluate(model, unseen, size, run.strangers)
     )
-    metrics, report = run.record(progress) | scores, Report(f"Starter {run.folder.name}")
-    report.facts("Results on the simulator", metrics)
-    report.curves(run.curves())
-    report.facts("Settings", settings.model_dump())
-    run.finish(metrics, str(report))
+    metrics = run.record(progress) | scores
+    finish_run(run, metrics, results(run, f"Starter {run.folder.name}", "the simulator", metrics))

@@ -212,7 +212,7 @@ def _write(tracklets: list[_Tracklet], dropped: Counter[str], out: Path) -> str:
             shown = np.unique(np.linspace(0, len(paths) - 1, SHEET_CROPS).round().astype(int))
             sheet.picture(strip(read_picture(str(paths[n])) for n in shown))
     for number, sheet in sheets.items():
-        (out / f"contact-sheet-{number}.html").write_text(str(sheet), encoding="utf-8")
+        sheet.save(out / f"contact-sheet-{number}.html")
     reasons = ", ".join(f"{count} {reason}" for reason, count in dropped.items() if count) or "none"
     return (
         f"{counts.total()} crops in {len(tracklets)} tracklets, under {len(names)} model-labelled ids. "

@@ -20,7 +20,7 @@ from coatprint_training.architectures import first_model, load_model
 from coatprint_training.data.stream import first_batch, stream
 from coatprint_training.embedder import evaluation
 from coatprint_training.embedder.loss import pair_loss
-from coatprint_training.report import Report
+from coatprint_training.report import finish_run, results
 from coatprint_training.runs import Run
 from coatprint_training.trainer import cpu_has_bfloat16, fit
 
@@ -31,6 +31,7 @@ MORE_NAMED, MORE_TRACKS = 0.1, 3  # Its bar has already been raised to keep wron
 MAX_LUCK = 0.1
 STEPS_A_LOOK = 12  # More would only learn a small sample by heart.
 LEARNING_RATE = 3e-4
+_CAVEAT = "The box labelled these tracks itself, so the scores are agreement with it, and not accuracy."
 
 
 class _Learner(nn.Module):
@@ -103,9 +104,8 @@ def _consistent(sample: Sample, vectors: Floats) -> Floats:
     similarities, cow = vectors @ vectors.T, np.asarray(sample.cow)
     hers, others = (cow[:, None] == cow) & ~np.eye(len(cow), dtype=bool), cow[:, None] != cow
     later = hers & (sample.visit[:, None] != sample.visit)
-    hers = np.where(
-        later.any(axis=1, keepdims=True), later, hers
-    )  # One visit agrees with itself under any id.
+    # One visit agrees with itself under any id.
+    hers = np.where(later.any(axis=1, keepdims=True), later, hers)
     likest = np.where(hers, similarities, -1).max(axis=1)
     outdone = ((similarities >= likest[:, None]) & others).sum(axis=1) / others.sum(axis=1)
     has_mate = hers.any(axis=1)
@@ -142,13 +142,11 @@ def _train(
     progress = fit(_Learner(network), functools.partial(stream, batches, settings.seed), settings, run)
     run.save_weights(network)
 
-    network, count = load_model(run), int(np.clip(progress.step, *evaluation.CALIBRATION_COWS))
-    simulated = evaluation.evaluate(network, np.random.default_rng(settings.seed), count, run.strangers)
-    start = Calibration.model_validate(simulated.pop("thresholds")["calibration"])
-    embed, strangers = (
-        functools.partial(evaluation.vectors_of, network),
-        np.load(run.strangers).astype(np.float32),
-    )
+    network = load_model(run)
+    simulated = evaluation.calibrate_run(network, run, progress.step)
+    start = Calibration.model_validate(simulated["thresholds"]["calibration"])
+    embed = functools.partial(evaluation.vectors_of, network)
+    strangers = np.load(run.strangers).astype(np.float32)
     after = judging.judge(sample, looks, embed, strangers, start, before)
     scores = {
         name: {"surprise": each.surprise, "named_right": each.named_right, "named_wrong": each.named_wrong}
@@ -156,14 +154,7 @@ def _train(
     }
     metrics = run.record(progress) | {
         "held_out": {"tracks": _trials(sample, looks), **scores, "luck": judging.luck(before, after)},
-        "on_the_simulator": simulated,
+        "on_the_simulator": simulated["on_the_simulator"],
         "thresholds": {"calibration": after.calibration.model_dump()},
     }
-    report = Report("Adapted embedder")
-    report.text(
-        "The box labelled these tracks itself, so the scores are agreement with it, and not accuracy."
-    )
-    report.facts("Results", metrics)
-    report.curves(run.curves())
-    report.facts("Settings", settings.model_dump())
-    run.finish(metrics, str(report))
+    finish_run(run, metrics, results(run, "Adapted embedder", "held-out tracks", metrics, _CAVEAT))

@@ -17,7 +17,7 @@ from coatprint_training.data.stream import first_batch, stream
 from coatprint_training.detector.batches import Batches
 from coatprint_training.detector.evaluation import draw_examples, in_torch, search, thresholds
 from coatprint_training.detector.scoring import Tally, mean_precision
-from coatprint_training.report import AGREEMENT_ONLY, Report
+from coatprint_training.report import AGREEMENT_ONLY, finish_run, results
 from coatprint_training.runs import Run, Settings
 from coatprint_training.starting import starting_point
 from coatprint_training.trainer import cpu_has_bfloat16, fit
@@ -81,7 +81,7 @@ def train_detector(
     return run
 
 
-def evaluate_detector(run: Run, data: FrameSet, training: dict[str, Any]) -> dict[str, Any]:
+def evaluate_detector(run: Run, data: FrameSet, training: dict[str, Any]) -> None:
     """Choose the score on the validation split, unless that is done, and report on the test split."""
     settings, model = run.settings(), in_torch(load_model(run))
     length = settings.torso_length or data.torso_length()
@@ -104,12 +104,7 @@ def evaluate_detector(run: Run, data: FrameSet, training: dict[str, Any]) -> dic
         }
         metrics["agreement_with_model_labels"] = scores
     metrics |= {key: training[key] for key in ("steps", "best_step") if key in training} | thresholds(sure)
-    report = Report(f"Detector {run.folder.resolve().name}")
-    if data.model_labelled:
-        report.text(AGREEMENT_ONLY)
-    report.facts("Results on the test split", metrics)
-    report.curves(run.curves())
+    caveat = AGREEMENT_ONLY if data.model_labelled else None
+    report = results(run, f"Detector {run.folder.resolve().name}", "the test split", metrics, caveat)
     draw_examples(report, data.split(TEST), found, sure)
-    report.facts("Settings", settings.model_dump())
-    run.finish(metrics, str(report))
-    return metrics
+    finish_run(run, metrics, report)

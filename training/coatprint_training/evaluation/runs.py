@@ -18,7 +18,7 @@ from coatprint_training.data.files import TEST, TRAIN
 from coatprint_training.embedder.evaluation import vectors_of
 from coatprint_training.evaluation import figures, identification
 from coatprint_training.evaluation.identification import Embed, Neighbours, all_vectors, chunks_of
-from coatprint_training.report import AGREEMENT_ONLY, Report
+from coatprint_training.report import AGREEMENT_ONLY, Report, finish_run, results
 from coatprint_training.runs import Run
 
 MAX_UNSEEN, MAX_PROJECTED, OPEN_SET_DRAWS = 6000, 3000, 20
@@ -27,9 +27,7 @@ _OF_TRAINING = ("steps", "best_step", "thresholds", "on_the_simulator")
 _AGAINST_LABELS = ("accuracy", "accuracy_ci95", "sampled_mean", "sampled_mean_ci95")
 
 
-def evaluate_embedder(
-    run: Run, data: CropSet, training: dict[str, Any], umap: bool = False
-) -> dict[str, Any]:
+def evaluate_embedder(run: Run, data: CropSet, training: dict[str, Any], umap: bool = False) -> None:
     """`training` holds the metrics that training left, which are kept."""
     settings, model = run.settings(), load_model(run).to(distributed.device())
     rng, embed = np.random.default_rng(settings.seed), functools.partial(vectors_of, model)
@@ -50,19 +48,14 @@ def evaluate_embedder(
         scores = dict.fromkeys(_AGAINST_LABELS) | {"agreement_with_model_labels": _as_agreement(scores)}
     metrics = scores | {key: training[key] for key in _OF_TRAINING if key in training}
 
-    report = Report(f"Embedder {run.folder.resolve().name}")
-    if data.model_labelled:
-        report.text(AGREEMENT_ONLY)
-    report.facts("Results on the test split", metrics)
-    report.curves(run.curves())
+    caveat = AGREEMENT_ONLY if data.model_labelled else None
+    report = results(run, f"Embedder {run.folder.resolve().name}", "the test split", metrics, caveat)
     if draw:
         draw(report, umap)
     if curves:
         figures.naming(report, curves)
     figures.data_statistics(report, data)
-    report.facts("Settings", settings.model_dump())
-    run.finish(metrics, str(report))
-    return metrics
+    finish_run(run, metrics, report)
 
 
 def _closed_set(

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from coatprint.errors import CoatprintError
-from coatprint.files import write_atomically
 from coatprint_training import distributed
 from coatprint_training.data.crops import FOLDS, CropSet
 from coatprint_training.embedder.training import train_embedder
@@ -65,7 +64,7 @@ def make_table(table: str, data: CropSet, out: Path, epochs: int | None, chosen:
         return ""
     report.table(rows)
     data_statistics(report, data)
-    write_atomically(out / f"table-{table}.html", str(report).encode(errors="replace"))
+    report.save(out / f"table-{table}.html")
     return as_text(rows)
 
 

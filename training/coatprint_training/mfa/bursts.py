@@ -16,7 +16,7 @@ import PIL.Image
 from coatprint.arrays import Image
 from coatprint.conditions import shows_night
 from coatprint.errors import CoatprintError
-from coatprint.files import require_new_folder, write_atomically
+from coatprint.files import require_new_folder
 from coatprint.frame import Still
 from coatprint.pictures import read_picture
 from coatprint.progress import with_progress
@@ -78,7 +78,7 @@ def make_set(root: Path, out: Path, species: str, gap: float, detector: str) -> 
         shown = list(hers)
         sheet.text(f"{shown[0].name}: {sources[shown[0]]} to {sources[shown[-1]]}")
         sheet.picture(strip(read_picture(str(each)) for each in shown[:: -(-len(shown) // 6)]))
-    write_atomically(out / "contact-sheet.html", str(sheet).encode(errors="replace"))
+    sheet.save(out / "contact-sheet.html")
     return (
         f"{counts['one']} crops of {len(set(animals))} model-labelled animals. "
         f"{counts['none']} photos show none and {counts['several']} show several. "

@@ -12,7 +12,7 @@ from coatprint.arrays import Floats
 from coatprint.errors import CoatprintError
 from coatprint.tracking.geometry import resize
 from coatprint_training.mfa.photos import GALLERY, QUERY, Photos
-from coatprint_training.report import AGREEMENT_ONLY, Report, panels
+from coatprint_training.report import AGREEMENT_ONLY, Report, finish_run, panels
 from coatprint_training.runs import Run
 
 RANKS = (1, 5, 10)
@@ -98,10 +98,8 @@ def finish(
         _examples(report, queries, gallery, found)
     if curves := run.curves():
         report.curves(curves)
-    report.facts("Settings", run.settings().model_dump())
-    run.finish(
-        metrics | ({"agreement_with_model_labels": scores} if photos.model_labelled else scores), str(report)
-    )
+    scored = {"agreement_with_model_labels": scores} if photos.model_labelled else scores
+    finish_run(run, metrics | scored, report)
 
 
 def _curves(report: Report, found: Retrieval, vectors: Floats, animals: Floats) -> None:

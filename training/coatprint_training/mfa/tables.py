@@ -132,14 +132,12 @@ def _publish(table: str | None, results: dict[str, dict[str, Any]], photos: Phot
         0, ["Method", "Runs", *(f"{name} {each}" for name, _ in columns for each in MEASURES.values())]
     )
     notes = [AGREEMENT_ONLY] * photos.model_labelled + ["Percent, with 95% intervals over the runs."]
-    report, name = (
-        Report(f"{photos.root.resolve().name}: table {table or ''}"),
-        f"table-{table}" if table else "report",
-    )
+    name = f"table-{table}" if table else "report"
+    report = Report(f"{photos.root.resolve().name}: {f'table {table}' if table else 'repeated runs'}")
     for each in notes:
         report.text(each)
     report.table(rows)
-    write_atomically(out / f"{name}.html", str(report).encode(errors="replace"))
+    report.save(out / f"{name}.html")
     content = results if table else first
     content = {"agreement_with_model_labels": content} if photos.model_labelled else content
     write_atomically(out / f"{name if table else 'metrics'}.json", json.dumps(content, indent=1).encode())

@@ -68,7 +68,7 @@ def label_files(
             yield each
 
     counts = write_labels(shown(), out)
-    write_atomically(out / "contact-sheet.html", str(sheet).encode())
+    sheet.save(out / "contact-sheet.html")
     return (
         "{cows} model-labelled cows in {pictures} pictures, {headed} of them with a heading; "
         "{open} doubtful finds are left open. ".format(**counts)
