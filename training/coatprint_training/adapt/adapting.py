@@ -12,7 +12,7 @@ from pathlib import Path
 from coatprint import state
 from coatprint.config import Settings
 from coatprint.errors import CoatprintError
-from coatprint.files import write_atomically
+from coatprint.files import sync, write_atomically
 from coatprint.inference.bundle import Bundle
 from coatprint.inference.manifest import ROLES, Role
 from coatprint.models import requests, shelf
@@ -48,7 +48,8 @@ def adapt(
                 shutil.rmtree(partial := work / f"{name}.partial", ignore_errors=True)
                 with state.reading(settings.state) as database:
                     make(database, partial)
-                os.sync()
+                for path in (partial, *partial.rglob("*")):
+                    sync(path)
                 partial.rename(work / name)
             return work / name
 
