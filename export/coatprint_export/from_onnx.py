@@ -172,11 +172,8 @@ def _classes_named(spec: ForeignDetector, notes: dict[str, str]) -> int:
 
 
 def _run(model: ModelProto, inputs: Image, batch: int | None = None) -> Floats:
-    session, name, size = (
-        open_session(model.SerializeToString()),
-        model.graph.input[0].name,
-        batch or len(inputs),
-    )
+    session = open_session(model.SerializeToString())
+    name, size = model.graph.input[0].name, batch or len(inputs)
     outputs = [
         np.asarray(run_session(session, {name: np.resize(inputs[start:], (size, *inputs.shape[1:]))}))
         for start in range(0, len(inputs), size)

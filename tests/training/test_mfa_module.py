@@ -9,12 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
-from coatprint.conditions import Conditions
 from coatprint_training.mfa import adapter
 from coatprint_training.mfa.distilling import ranking_loss
 from coatprint_training.mfa.photos import GALLERY, QUERY, TRAIN, papers_split
 from coatprint_training.mfa.scoring import interval, retrieve
-from coatprint_training.mfa.words import Words, temperature_word, words_of
+from coatprint_training.mfa.words import Words, direction_word, temperature_word
 
 B, M, N, D = 3, 4, 5, 6
 ANIMALS = torch.tensor([4, 0, 4])
@@ -60,9 +59,8 @@ def test_temperatures_and_headings_become_words():
     assert [temperature_word(each) for each in celsius] == [
         *("freezing", "cold", "cold", "chilly", "cool", "cool", "warm", "warm", "hot", None)
     ]
-    directions = [words_of(Conditions(heading=each)).direction for each in (0, 44, 90, 180, 270, 359)]
-    assert directions == ["right", "right", "front", "left", "back", "right"]
-    assert words_of(Conditions(3, True)) == Words("cold", "night", None)
+    directions = [direction_word(each) for each in (0, 44, 90, 180, 270, 359, None)]
+    assert directions == ["right", "right", "front", "left", "back", "right", None]
 
 
 def test_the_adapter_is_a_residual_mlp():

@@ -101,10 +101,11 @@ def _descriptions(path: Path) -> list[str]:
 
 def distil(options: argparse.Namespace) -> str:
     teacher = Run(options.run)
-    mfa, data = teacher.settings().mfa, options.data or teacher.data()
-    photos = read_photos(data, mfa.species[0] if mfa and mfa.species else None) if mfa else None
-    if photos is None or teacher.settings().method != "mfa":
+    settings = teacher.settings()
+    if settings.mfa is None or settings.method != "mfa":
         raise CoatprintError(f"{teacher.folder} was not made by `coatprint-train mfa`. Name a run that was.")
+    data = options.data or teacher.data()
+    photos = read_photos(data, next(iter(settings.mfa.species), None))
     _scored_on(teacher, photos.digest(), data)
     return _outcome(distilling.distil(teacher, photos, options.out, options.epochs, **_chosen(options)))
 
@@ -160,11 +161,7 @@ def adapt(options: argparse.Namespace) -> str:
 
 
 def label(options: argparse.Namespace) -> str:
-    paths = [
-        file
-        for path in options.sources
-        for file in (files.walk(path, files.PICTURES + VIDEOS) if path.is_dir() else [path])
-    ]
+    paths = [file for path in options.sources for file in _files_in(path, files.PICTURES + VIDEOS)]
     if not paths:
         raise CoatprintError("No picture or video was found. Name some, or folders that hold them.")
     return label_files(
@@ -179,11 +176,7 @@ def tracklets(options: argparse.Namespace) -> str:
         if not equals:
             raise CoatprintError("--camera needs a name too, as in --camera 1=videos/camera1.")
         given.append((name, Path(path)))
-    videos = [
-        (name or file.stem, file)
-        for name, path in given
-        for file in (files.walk(path, VIDEOS) if path.is_dir() else [path])
-    ]
+    videos = [(name or file.stem, file) for name, path in given for file in _files_in(path, VIDEOS)]
     if not videos:
         raise CoatprintError("No video was found. Name video files, or folders that hold some.")
     sources = {name: str(path.absolute()) for name, path in videos}
@@ -191,7 +184,12 @@ def tracklets(options: argparse.Namespace) -> str:
         options.config, sources=sources, torso_length=options.torso_length, models=options.models
     )
     rule = Rule(options.max_step, options.max_turn, options.end_at_miss)
-    return make_tracklets(videos, settings.cameras, settings, rule, options.out)
+    return make_tracklets(videos, settings, rule, options.out)
+
+
+def _files_in(path: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """A file that is named is taken whatever its suffix."""
+    return list(files.walk(path, suffixes)) if path.is_dir() else [path]
 
 
 def _chosen(options: argparse.Namespace) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,7 +18,7 @@ import numpy as np
 
 from coatprint import state
 from coatprint.arrays import Floats
-from coatprint.config import Camera, Settings
+from coatprint.config import Settings
 from coatprint.errors import CoatprintError
 from coatprint.files import require_new_folder
 from coatprint.frame import Frame
@@ -37,7 +37,7 @@ from coatprint.tracking.crops import MAX_COVERED, MIN_HEAD_EVIDENCE
 from coatprint.tracking.geometry import Torso, covered, in_view, turn
 from coatprint.video.recording import Recording
 from coatprint_training.data.crops import day_name
-from coatprint_training.data.files import MODEL_LABELLED
+from coatprint_training.data.files import mark_model_labelled
 from coatprint_training.report import Report, strip
 
 log = logging.getLogger(__name__)
@@ -52,9 +52,9 @@ SHEET_CROPS, SHEET_TRACKLETS = 6, 300
 class Rule:
     """The paper's: between two frames a cow moves and turns no more than this."""
 
-    pixels: float = 120
-    degrees: float = 45
-    ends_at_a_miss: bool = False
+    pixels: float
+    degrees: float
+    ends_at_a_miss: bool
 
 
 @dataclass(frozen=True)
@@ -109,15 +109,10 @@ class _Cutter(Pipeline):
             self.crops[track.id].append(_Crop(frame.time, file, in_pixels, self.models.embedder([crop])[0]))
 
 
-def make_tracklets(
-    videos: Sequence[tuple[str, Path]],
-    cameras: Mapping[str, Camera],
-    settings: Settings,
-    rule: Rule,
-    out: Path,
-) -> str:
+def make_tracklets(videos: Sequence[tuple[str, Path]], settings: Settings, rule: Rule, out: Path) -> str:
     """Write the data set, and return a line about it."""
     require_new_folder(out)
+    cameras = settings.cameras
     recordings = [
         Recording(name, path, None, HZ, cameras[name].torso_length[0], cameras[name].aspect)
         for name, path in videos
@@ -156,9 +151,8 @@ def _tracklets(cutter: _Cutter, database: sqlite3.Connection, rule: Rule) -> lis
     )
     tracklets = []
     for track, camera, end, cow in rows:
-        crops = [
-            crop for crop in cutter.crops[track] if crop.time <= end
-        ]  # After a split, another cow's follow.
+        # After a split, another cow's follow.
+        crops = [crop for crop in cutter.crops[track] if crop.time <= end]
         coat = mean_vector(np.array([crop.vector for crop in crops])) if crops else None
         hers = [crop for crop in crops if crop.vector @ coat >= cutter.models.calibration.same_track]
         cutter.dropped["of another coat"] += len(cutter.crops[track]) - len(hers)
@@ -181,10 +175,7 @@ def _breaks(rule: Rule, before: _Crop, after: _Crop) -> bool:
 
 
 def _write(tracklets: list[_Tracklet], dropped: Counter[str], out: Path) -> str:
-    (out / MODEL_LABELLED).write_text(
-        "coatprint's models found these cows and told them apart, so scores on this data are agreement\n"
-        "and not accuracy. Delete this file only when you have checked every folder.\n"
-    )
+    mark_model_labelled(out, "coatprint's models found these cows and told them apart")
     ids = dict.fromkeys(each.cow for each in tracklets)
     names = {cow: f"{number:03}" for number, cow in enumerate(ids, 1)}
     sheets: dict[int, Report] = {}

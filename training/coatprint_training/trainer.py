@@ -93,10 +93,8 @@ class _State:
             raise CoatprintError(
                 f"{run.checkpoint} cannot be read. Delete it to train from the start."
             ) from None
-        self.progress, optimizer = (
-            Progress(int(step), seconds, {}, best, int(best_step)),
-            self.optimizer.state_dict(),
-        )
+        self.progress = Progress(int(step), seconds, {}, best, int(best_step))
+        optimizer = self.optimizer.state_dict()
         for key, tensor in tensors.items():
             kind, _, name = key.partition("/")
             if kind == "curve":
@@ -142,9 +140,8 @@ def fit(
         for batch in batches(progress.step) if share < 1 else ():
             recent.append(step([tensor.to(device) for tensor in batch], share))
             progress.step += 1
-            progress.seconds = distributed.leaders_number(
-                time.monotonic() - started
-            )  # All must stop together.
+            # By the leader's clock, because all must stop together.
+            progress.seconds = distributed.leaders_number(time.monotonic() - started)
             before, share = share, min(1, progress.share(settings))
             if int(share * CURVE_POINTS) > int(before * CURVE_POINTS):
                 means = {name: sum(each[name] for each in recent) / len(recent) for name in recent[0]}
@@ -174,10 +171,8 @@ class _Step:
         )
         on_gpu = self._device == "cuda"
         needs_scaling = on_gpu and not torch.cuda.is_bf16_supported(including_emulation=False)
-        self._mixed, self._half = (
-            on_gpu or settings.bfloat16,
-            torch.float16 if needs_scaling else torch.bfloat16,
-        )
+        self._mixed = on_gpu or settings.bfloat16
+        self._half = torch.float16 if needs_scaling else torch.bfloat16
         self._scaler = torch.GradScaler(self._device, enabled=needs_scaling)
         self._average, self._live = (
             [tensor for tensor in each.state_dict().values() if tensor.is_floating_point()]

@@ -27,10 +27,8 @@ class Batches:
 
     def __call__(self, rng: Rng, steps: Iterator[int]) -> Iterator[Sequence[Floats]]:
         """Yield real and simulated crops, and for each pair whether it is one cow."""
-        sample, rehearsal = (
-            Sample.load(self.folder),
-            simulated.batches(rng, steps, round(self.size * SIMULATED_SHARE)),
-        )
+        sample = Sample.load(self.folder)
+        rehearsal = simulated.batches(rng, steps, round(self.size * SIMULATED_SHARE))
         visits = np.unique(sample.visit[self.used])
         looks = {visit: self.used[sample.visit[self.used] == visit] for visit in visits}
         apart = np.asarray(sample.apart[np.ix_(visits, visits)])

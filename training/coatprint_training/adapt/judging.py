@@ -1,14 +1,13 @@
 """Tries an embedder on tracks that training never saw, and fits its confidence there."""
 
 import math
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 import scipy.stats
 
-from coatprint.arrays import Floats, Image
+from coatprint.arrays import Floats
 from coatprint.calibration.fitting import Trial, fit, rates
 from coatprint.herd import matching
 from coatprint.herd.gallery import NO_LOOK, Gallery
@@ -16,8 +15,8 @@ from coatprint.inference.manifest import Calibration
 from coatprint.progress import with_progress
 from coatprint.tracking.coat import mean_vector
 from coatprint_training.adapt.sample import Sample
+from coatprint_training.evaluation.identification import Embed
 
-Embed = Callable[[Iterable[Image]], Floats]
 MAX_TRIALS = 400  # Of each kind.
 MAX_MORE_WRONG = 0.01  # A new model's bar is raised, step by step, until it keeps to this.
 _RAISE, _RAISES = 0.02, 100
@@ -76,11 +75,9 @@ def judge(
     """
     tried = _trials(sample, looks, embed, strangers)
     calibration = fit(tried, start, on_farm=True)
-    for _ in range(_RAISES if rival else 0):
-        allowed = (rival.named_wrong if rival else 0) + max(MAX_MORE_WRONG, 1.5 / len(tried))
-        if rates(tried, calibration)["named_wrong"] <= allowed:
-            break
-        calibration = calibration.model_copy(update={"even_odds": round(calibration.even_odds + _RAISE, 4)})
+    if rival:
+        allowed = rival.named_wrong + max(MAX_MORE_WRONG, 1.5 / len(tried))
+        calibration = _raised(calibration, tried, allowed)
     chances = [matching.probabilities(trial.comparison, calibration) for trial in tried]
     right = [
         1 - each.sum() if trial.row is None else each[trial.row]
@@ -94,6 +91,14 @@ def judge(
     return Judgement(
         calibration, round(float(surprise), 4), shares["named_right"], shares["named_wrong"], leads
     )
+
+
+def _raised(calibration: Calibration, tried: list[Trial], allowed: float) -> Calibration:
+    for _ in range(_RAISES):
+        if rates(tried, calibration)["named_wrong"] <= allowed:
+            break
+        calibration = calibration.model_copy(update={"even_odds": round(calibration.even_odds + _RAISE, 4)})
+    return calibration
 
 
 def _lead(comparison: matching.Comparison, row: int) -> float:

@@ -19,10 +19,8 @@ from coatprint.tracking.geometry import resize
 CROP_SIZE = (128, 64)
 CONSIDERED, MAX_LOOKS, LOOKS_OF_A_COW = 50_000, 4000, 36  # The latest sightings, and the looks taken of them.
 UNNAMED_SHARE = 0.25  # Of the most looks.
-HELD_OUT, ENOUGH_HELD_OUT = (
-    (1 / 6, 1 / 3),
-    10,
-)  # The least and the greatest share of the visits, and their number.
+HELD_OUT = (1 / 6, 1 / 3)  # The least and the greatest share of the visits.
+ENOUGH_HELD_OUT = 10  # visits
 
 
 @dataclass(frozen=True)

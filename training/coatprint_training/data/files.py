@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from coatprint.arrays import Floats
 from coatprint.errors import CoatprintError
+from coatprint.files import write_atomically
 from coatprint.pictures import read_picture
 
 PICTURES = (
@@ -70,6 +71,14 @@ def split_named(parts: Sequence[str]) -> int | None:
     names = [part.lower() for part in reversed(parts)]
     words = (word for name in names for word in re.findall("[a-z]+", name))
     return next((_SPLIT_NAMES[each] for each in (*names, *words) if each in _SPLIT_NAMES), None)
+
+
+def mark_model_labelled(folder: Path, how: str) -> None:
+    note = (
+        f"{how}, so scores on this data are agreement and not accuracy.\n"
+        "Delete this file only when you have checked every label.\n"
+    )
+    write_atomically(folder / MODEL_LABELLED, note.encode())
 
 
 def is_model_labelled(folders: Iterable[Path]) -> bool:

@@ -25,7 +25,7 @@ from coatprint_training.teacher.model import Teacher
 
 LOWEST_SCORE = 0.05  # As for COCO's mAP.
 DRAWN = 12
-_RED, _BLUE, _YELLOW = (0, 0, 255), (255, 140, 0), (0, 255, 255)
+_RED, BLUE, YELLOW = (0, 0, 255), (255, 140, 0), (0, 255, 255)
 
 
 class _InTorch(Runner):
@@ -90,7 +90,7 @@ def draw_examples(report: Report, frames: list[Marked], found: list[Scene], sure
         for torso, kind in frames[index].cows:
             draw(image, torso, kind == "headed", _RED)
         for detection, label in pairs[index]:
-            draw(image, detection.torso, detection.head_certainty > 0.5, _BLUE if label else _YELLOW)
+            draw(image, detection.torso, detection.head_certainty > 0.5, BLUE if label else YELLOW)
         report.picture(image)
 
 

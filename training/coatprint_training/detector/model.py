@@ -21,6 +21,8 @@ from coatprint_training.detector.loss import (
     detection_losses,
 )
 
+CHANNELS = 64
+
 
 def convolution(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> nn.Module:
     layer = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2 * dilation, dilation=dilation, bias=False)
@@ -52,9 +54,7 @@ def _contrasts(images: Tensor) -> Tensor:
 
 
 class TorsoDetector(nn.Module):
-    def __init__(
-        self, backbone: str, pretrained: bool = False, boxes: Boxes = "headed", channels: int = 64
-    ) -> None:
+    def __init__(self, backbone: str, pretrained: bool = False, boxes: Boxes = "headed") -> None:
         super().__init__()
         self.boxes = boxes
         self.manifest_fields: dict[str, Any] = {
@@ -64,12 +64,12 @@ class TorsoDetector(nn.Module):
         }
         self.backbone = pyramid(backbone, pretrained, (8, 16, 32))
         fine, middle, coarse = self.backbone.feature_info.channels()
-        self.from_coarse = convolution(coarse, 2 * channels, 1)
-        self.from_middle = convolution(middle, 2 * channels, 1)
-        self.from_fine = convolution(fine, channels, 1)
-        self.mix = convolution(2 * channels, channels, 3)
-        self.refine = nn.Sequential(convolution(channels, channels, 3), convolution(channels, channels, 3))
-        self.head = scoring_layer(channels)
+        self.from_coarse = convolution(coarse, 2 * CHANNELS, 1)
+        self.from_middle = convolution(middle, 2 * CHANNELS, 1)
+        self.from_fine = convolution(fine, CHANNELS, 1)
+        self.mix = convolution(2 * CHANNELS, CHANNELS, 3)
+        self.refine = nn.Sequential(convolution(CHANNELS, CHANNELS, 3), convolution(CHANNELS, CHANNELS, 3))
+        self.head = scoring_layer(CHANNELS)
 
     def maps(self, images: Tensor) -> Tensor:
         """Take uint8 pictures [N, H, W, 1] and return the head's channels for each cell."""

@@ -9,9 +9,8 @@ _CONTRASTIVE = SupConLoss(temperature=TEMPERATURE)
 
 
 def embedding_loss(vectors: Tensor, cows: Tensor) -> Tensor:
-    with torch.autocast(
-        vectors.device.type, enabled=False
-    ):  # Similarities need more digits than bfloat16 has.
+    # Similarities need more digits than bfloat16 has.
+    with torch.autocast(vectors.device.type, enabled=False):
         loss: Tensor = _CONTRASTIVE(vectors, cows)
         return loss
 

@@ -74,7 +74,7 @@ class Learner(nn.Module):
         """`replay` are simulated crops and their labels."""
         features = self.network.features(torch.cat([crops, *replay[:1]]))
         real, plain = features[: len(crops)], self._settings.recipe == "paper"
-        with torch.autocast(real.device.type, enabled=False):  # Similarities need more digits than that has.
+        with torch.autocast(real.device.type, enabled=False):  # Similarities need more digits.
             if self._settings.method == "self-supervised":
                 mined = _MINER(real, labels) if plain and self.training else None
                 losses = {"NT-Xent": _NT_XENT(real, labels, mined)}

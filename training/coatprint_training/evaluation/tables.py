@@ -50,10 +50,8 @@ def make_table(table: str, data: CropSet, out: Path, epochs: int | None, chosen:
         rows = [["Cameras", "Dimensions", *(f"{method.capitalize()} (%)" for method in methods)]]
         for size in DIMENSIONS:
             for camera in (None, *filter(None, data.cameras)):
-                name, settings = (
-                    f"camera-{camera}" if camera else "all",
-                    {"dimensions": size, "camera": camera},
-                )
+                name = f"camera-{camera}" if camera else "all"
+                settings = {"dimensions": size, "camera": camera}
                 cells = [
                     metrics(f"{recipe}-{each}-{size}-{name}", recipe=recipe, method=each, **settings)
                     for each in methods

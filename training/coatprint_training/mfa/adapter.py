@@ -78,10 +78,10 @@ def adapter_loss(adapted: Tensor, plain: Tensor, fused: Tensor) -> Tensor:
     return (F.cosine_similarity(adapted, fused) - F.cosine_similarity(adapted, plain)).mean()
 
 
-def attention_loss(adapted: Tensor, fused: Tensor, temperature: float = TEMPERATURE) -> Tensor:
+def attention_loss(adapted: Tensor, fused: Tensor) -> Tensor:
     """Equation 7: each text must pick its own picture from the batch."""
     similarities = F.normalize(adapted) @ F.normalize(fused).T
-    return F.cross_entropy(similarities / temperature, torch.arange(len(fused), device=fused.device))
+    return F.cross_entropy(similarities / TEMPERATURE, torch.arange(len(fused), device=fused.device))
 
 
 def identity_loss(logits: Tensor, animals: Tensor) -> Tensor:

@@ -25,10 +25,8 @@ class _Stem(nn.Module):
         super().__init__()
         vision, self._is_clip = model.vision_model, model.config.model_type == "clip"
         theirs = vision.embeddings
-        places, columns, rows = (
-            theirs.position_embedding.weight,
-            *(side // theirs.patch_size for side in size),
-        )
+        places = theirs.position_embedding.weight
+        columns, rows = (side // theirs.patch_size for side in size)
         if (columns * theirs.patch_size, rows * theirs.patch_size) != size:
             raise CoatprintError(f"This backbone needs a --size in multiples of {theirs.patch_size}.")
         grid = places[int(self._is_clip) :].T.unflatten(1, (round(theirs.num_patches**0.5), -1))
@@ -143,9 +141,8 @@ class ImageEncoder(nn.Module):
             kept = max(0, len(blocks) - mfa.tuned_blocks)
             self.frozen = nn.Sequential(stem, *blocks[:kept])
             self.tuned = Tuned(nn.Identity(), blocks[kept:], _Pool(model), guidance)
-        self.neck = nn.BatchNorm1d(
-            width + self.text_width, affine=False
-        ).eval()  # Until trained, it does nothing.
+        # Until they are trained, these two do nothing.
+        self.neck = nn.BatchNorm1d(width + self.text_width, affine=False).eval()
         self.whitening = nn.Buffer(torch.eye(width + self.text_width))
         self.frozen.requires_grad_(False)
         self.tuned.requires_grad_(True)

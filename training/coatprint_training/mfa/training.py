@@ -154,13 +154,10 @@ def _tune(
     kept = {index: at_hand[each.hash] for index, each in enumerate(train) if each.hash in at_hand}
 
     def batches(first_step: int) -> Iterator[list[Tensor]]:
-        rng, tokens = (
-            np.random.default_rng([settings.seed, first_step]),
-            Tokens(encoder, settings.bfloat16, kept),
-        )
-        for pictures, chosen in stream(
-            Batches(train, settings.batch, input_of(encoder)), settings.seed, first_step
-        ):
+        rng = np.random.default_rng([settings.seed, first_step])
+        tokens = Tokens(encoder, settings.bfloat16, kept)
+        disguised = Batches(train, settings.batch, input_of(encoder))
+        for pictures, chosen in stream(disguised, settings.seed, first_step):
             metadata = [texts.named[kind[chosen]], texts.keys[situation[chosen]]] if learner.mfa else []
             yield [tokens.of_batch(rng, pictures, chosen), animals[chosen], texts.plain, *metadata]
 

@@ -3,8 +3,6 @@
 import bisect
 from typing import NamedTuple
 
-from coatprint.conditions import Conditions
-
 TEMPERATURES = ("freezing", "cold", "chilly", "cool", "warm", "hot")
 CELSIUS_STEPS = (0, 5, 10, 15, 28)  # Each is the lowest of the next word.
 TIMES = ("day", "night")  # These two are in the order of MAAR's codes.
@@ -38,8 +36,3 @@ def temperature_word(celsius: float | None) -> str | None:
 def direction_word(heading: float | None) -> str | None:
     """A cow who walks down the picture faces a camera that is tilted."""
     return None if heading is None else ("right", "front", "left", "back")[int((heading + 45) % 360 // 90)]
-
-
-def words_of(conditions: Conditions) -> Words:
-    celsius, night, heading = conditions
-    return Words(temperature_word(celsius), None if night is None else TIMES[night], direction_word(heading))

@@ -16,7 +16,7 @@ from coatprint.herd.store import HerdStore
 from coatprint.pictures import as_jpeg
 from coatprint.progress import with_progress
 from coatprint.tracking.coat import without_margin
-from coatprint_training.data.files import MODEL_LABELLED
+from coatprint_training.data.files import mark_model_labelled
 from coatprint_training.mfa.photos import SPLITS, papers_split
 from coatprint_training.mfa.words import DIRECTIONS, TIMES, direction_word
 
@@ -47,7 +47,7 @@ class SetWriter:
         (self._work / str(len(self._crops))).write_bytes(as_jpeg(picture))
         self._crops.append(crop)
 
-    def finish(self, labelled_by: str | None, too_few: Callable[[int], str]) -> Sequence[Path]:
+    def finish(self, labelled_by: str, too_few: Callable[[int], str]) -> Sequence[Path]:
         """Return the pictures' paths. `labelled_by` says which model gave the identities."""
         numbers = {name: number for number, name in enumerate(dict.fromkeys(e.animal for e in self._crops))}
         if len(numbers) < 4:
@@ -71,9 +71,7 @@ class SetWriter:
         write_atomically(
             self._work / f"{self._species.lower()}.json", json.dumps({"images": records}).encode()
         )
-        if labelled_by:
-            note = f"{labelled_by}, so scores on this data are agreement and not accuracy.\n"
-            write_atomically(self._work / MODEL_LABELLED, note.encode())
+        mark_model_labelled(self._work, labelled_by)
         self._work.replace(self._out.resolve())
         return paths
 

@@ -19,9 +19,8 @@ from coatprint.progress import with_progress
 from coatprint.video.decoders import Decoders
 from coatprint.video.recording import Recording
 from coatprint_training.data import files
-from coatprint_training.data.files import MODEL_LABELLED
 from coatprint_training.data.frames import Label
-from coatprint_training.detector.evaluation import draw
+from coatprint_training.detector.evaluation import BLUE, YELLOW, draw
 from coatprint_training.report import Report
 from coatprint_training.teacher.labelling import Labeller
 
@@ -83,7 +82,7 @@ def _plain(stem: str) -> str:
 def _drawn(labelled: Labelled) -> Image:
     picture = labelled.picture.copy()
     for torso, kind in labelled.labels:
-        draw(picture, torso, kind == "headed", (0, 255, 255) if kind == "ignored" else (255, 140, 0))
+        draw(picture, torso, kind == "headed", YELLOW if kind == "ignored" else BLUE)
     return picture
 
 
@@ -110,11 +109,7 @@ def write_labels(labelled: Iterable[Labelled], out: Path) -> dict[str, int]:
     """Write pictures and rotated COCO, and return how many there are of each kind of label."""
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
-    write_atomically(
-        out / MODEL_LABELLED,
-        b"coatprint's teacher found these cows, so scores on this data are agreement and not accuracy.\n"
-        b"Delete this file only when you have checked every picture.\n",
-    )
+    files.mark_model_labelled(out, "coatprint's teacher found these cows")
     for each in labelled:
         height, width = each.picture.shape[:2]
         write_atomically(out / f"{each.name}.jpg", as_jpeg(each.picture))

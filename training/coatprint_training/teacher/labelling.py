@@ -65,16 +65,11 @@ class Labeller:
                     (each.torso for each in finds), key=lambda each: covered(expected, each), default=None
                 )
                 if torso is None or covered(expected, torso) < _SAME_COW:
-                    labels.append(
-                        Label(expected, "ignored")
-                    )  # She is there, though this frame does not show how.
+                    # She is there, though this frame does not show how.
+                    labels.append(Label(expected, "ignored"))
                 else:  # The track has walked, and knows her head better than one frame does.
-                    labels.append(
-                        Label(
-                            torso.reversed() if abs(turn(expected.heading, torso.heading)) > 90 else torso,
-                            _kind(track),
-                        )
-                    )
+                    is_reversed = abs(turn(expected.heading, torso.heading)) > 90
+                    labels.append(Label(torso.reversed() if is_reversed else torso, _kind(track)))
             labelled.append(labels + _doubts(finds, labels, found, self._sure))
         return labelled
 

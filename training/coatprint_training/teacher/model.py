@@ -13,17 +13,18 @@ from coatprint_training.detector.model import convolution, read_maps, scoring_la
 
 BACKBONE = "facebook/dinov2-small"
 PATCH, WIDTH = 14, 384
+CHANNELS = 96  # Of the head.
 LAYERS = (8, 12)  # The head reads these blocks: one for shape, and one for meaning.
 SCALE = PATCH / loss.STRIDE  # A patch is one cell of the fast detector, so the two share their targets.
 TORSO_PIXELS = round(loss.TORSO_PIXELS * SCALE)
 
 
 class Head(nn.Module):
-    def __init__(self, channels: int = 96) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.reduce = nn.Sequential(nn.Dropout2d(0.2), convolution(WIDTH * len(LAYERS), channels, 1))
-        self.blocks = nn.ModuleList(convolution(channels, channels, 3, dilation) for dilation in (1, 2, 2, 1))
-        self.score = scoring_layer(channels)
+        self.reduce = nn.Sequential(nn.Dropout2d(0.2), convolution(WIDTH * len(LAYERS), CHANNELS, 1))
+        self.blocks = nn.ModuleList(convolution(CHANNELS, CHANNELS, 3, dilation) for dilation in (1, 2, 2, 1))
+        self.score = scoring_layer(CHANNELS)
 
     def forward(self, features: Tensor) -> Tensor:
         mixed = self.reduce(features)
