@@ -1,4 +1,4 @@
-"""The `coatprint-train` command's arguments."""
+"""The arguments of `coatprint-train`."""
 
 import argparse
 import os
@@ -43,8 +43,32 @@ def species(text: str) -> str:
     return text.strip()
 
 
-def _add_mfa(commands: Any) -> tuple[Parser, Parser]:
-    mfa = commands.add_parser("mfa", help="tune CLIP or SigLIP as an embedder, with the Meta-Feature Adapter")
+def _detector(commands: Any) -> Parser:
+    detector: Parser = commands.add_parser("detector", help="train a torso detector on marked pictures")
+    detector.add_argument("--torso-length", metavar="FRACTION", type=positive, help="default: by the labels")
+    return detector
+
+
+def _embedder(commands: Any) -> Parser:
+    embedder: Parser = commands.add_parser("embedder", help="train an embedder on crops")
+    embedder.add_argument(
+        "--method", choices=("supervised", "self-supervised", "classifier"), default="supervised"
+    )
+    embedder.add_argument(
+        "--dimensions", metavar="N", type=at_least_two, help="default: 128; the paper's: 32"
+    )
+    embedder.add_argument("--camera", metavar="NAME", help="use only this camera's crops")
+    embedder.add_argument(
+        "--unseen-fold", type=int, choices=(1, 2, 3), help="keep this third of the cows out"
+    )
+    embedder.add_argument("--unaligned", action="store_true", help="the cows in the crops face any way")
+    return embedder
+
+
+def _mfa(commands: Any) -> Parser:
+    mfa: Parser = commands.add_parser(
+        "mfa", help="tune CLIP or SigLIP as an embedder, with the Meta-Feature Adapter"
+    )
     mfa.add_argument("data", metavar="DATA", type=Path, help="MAAR, pictures with a table, or a box's state")
     mfa.add_argument(
         "--baseline", choices=("zero-shot", "fine-tune", "clip-reid", "reid-aw"), help="default: fine-tune"
@@ -68,12 +92,20 @@ def _add_mfa(commands: Any) -> tuple[Parser, Parser]:
     mfa.add_argument("--runs", metavar="N", type=at_least_one, help="repeat with the next seeds")
     mfa.add_argument("--table", choices=("2", "3", "4", "5", "control"), help="train the runs that it needs")
     mfa.add_argument("--recipe", choices=("default", "paper"))
+    return mfa
 
-    distil = commands.add_parser("distil", help="teach the ResNet18 embedder what an `mfa` run has learned")
+
+def _distil(commands: Any) -> Parser:
+    distil: Parser = commands.add_parser(
+        "distil", help="teach the ResNet18 embedder what an `mfa` run has learned"
+    )
     distil.add_argument("run", metavar="RUN", type=Path)
     distil.add_argument("--data", type=Path, help="if the run's data has moved")
+    return distil
 
-    bursts = commands.add_parser(
+
+def _bursts(commands: Any) -> None:
+    bursts: Parser = commands.add_parser(
         "bursts", help="make a model-labelled set for `mfa` from camera traps' photos"
     )
     bursts.add_argument("photos", metavar="PHOTOS", type=Path, help="with a folder for each camera")
@@ -85,32 +117,12 @@ def _add_mfa(commands: Any) -> tuple[Parser, Parser]:
     bursts.add_argument(
         "--detector", metavar="NAME|DIR", default="facebook/detr-resnet-50", help="(%(default)s)"
     )
-    return mfa, distil
 
 
-def build_parser() -> Parser:
-    parser = Parser(prog="coatprint-train", description="Train and evaluate coatprint's models.")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    detector = commands.add_parser("detector", help="train a torso detector on marked pictures")
-    detector.add_argument("--torso-length", metavar="FRACTION", type=positive, help="default: by the labels")
-
-    embedder = commands.add_parser("embedder", help="train an embedder on crops")
-    embedder.add_argument(
-        "--method", choices=("supervised", "self-supervised", "classifier"), default="supervised"
+def _evaluate(commands: Any) -> Parser:
+    evaluate: Parser = commands.add_parser(
+        "evaluate", help="score a run again, or make one of the paper's tables"
     )
-    embedder.add_argument(
-        "--dimensions", metavar="N", type=at_least_two, help="default: 128; the paper's: 32"
-    )
-    embedder.add_argument("--camera", metavar="NAME", help="use only this camera's crops")
-    embedder.add_argument(
-        "--unseen-fold", type=int, choices=(1, 2, 3), help="keep this third of the cows out"
-    )
-    embedder.add_argument("--unaligned", action="store_true", help="the cows in the crops face any way")
-
-    mfa, distil = _add_mfa(commands)
-
-    evaluate = commands.add_parser("evaluate", help="score a run again, or make one of the paper's tables")
     evaluate.add_argument("folder", metavar="RUN|DATA", type=Path, help="a run, or with --table a data set")
     evaluate.add_argument("--data", type=Path, help="for a run, if its data has moved")
     evaluate.add_argument(
@@ -120,8 +132,11 @@ def build_parser() -> Parser:
     evaluate.add_argument(
         "--method", choices=("supervised", "self-supervised"), help="only this part of a table"
     )
+    return evaluate
 
-    tracklets = commands.add_parser("tracklets", help="cut videos into a model-labelled data set")
+
+def _tracklets(commands: Any) -> None:
+    tracklets: Parser = commands.add_parser("tracklets", help="cut videos into a model-labelled data set")
     tracklets.add_argument(
         "videos",
         metavar="VIDEO",
@@ -154,7 +169,9 @@ def build_parser() -> Parser:
         "--end-at-miss", action="store_true", help="end a tracklet at any gap, as the paper does"
     )
 
-    starter = commands.add_parser("starter", help="rebuild the starter models from the simulator")
+
+def _starter(commands: Any) -> Parser:
+    starter: Parser = commands.add_parser("starter", help="rebuild the starter models from the simulator")
     starter.add_argument(
         "--out", type=Path, default=Path("runs/starter"), help="gets a run for each model (%(default)s)"
     )
@@ -164,8 +181,13 @@ def build_parser() -> Parser:
         help="train one of the two, or the teacher's head",
     )
     starter.add_argument("--start", metavar="RUN|BUNDLE", type=Path, help="go on from these weights")
+    return starter
 
-    adapt = commands.add_parser("adapt", help="improve a box's models from what it has stored, while it runs")
+
+def _adapt(commands: Any) -> Parser:
+    adapt: Parser = commands.add_parser(
+        "adapt", help="improve a box's models from what it has stored, while it runs"
+    )
     adapt.add_argument("--state", metavar="DIR", type=Path, help="the box's, or a `coatprint backup` of it")
     adapt.add_argument("--config", metavar="CONFIG.toml", type=Path, help="the settings that `run` is given")
     adapt.add_argument(
@@ -175,8 +197,13 @@ def build_parser() -> Parser:
     adapt.add_argument(
         "--out", metavar="BUNDLE", type=Path, help="write the better models here, and install nothing"
     )
+    return adapt
 
-    label = commands.add_parser("label", help="mark the cows in pictures and videos, with the teacher")
+
+def _label(commands: Any) -> Parser:
+    label: Parser = commands.add_parser(
+        "label", help="mark the cows in pictures and videos, with the teacher"
+    )
     label.add_argument(
         "sources", metavar="SOURCE", type=Path, nargs="+", help="a picture, a video, or a folder of them"
     )
@@ -187,6 +214,19 @@ def build_parser() -> Parser:
     label.add_argument(
         "--every", metavar="SECONDS", type=positive, default=10, help="between a video's clips (%(default)s)"
     )
+    return label
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="coatprint-train", description="Train and evaluate coatprint's models.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    detector, embedder, mfa, distil = (add(commands) for add in (_detector, _embedder, _mfa, _distil))
+    _bursts(commands)
+    evaluate = _evaluate(commands)
+    _tracklets(commands)
+    starter, adapt, label = (add(commands) for add in (_starter, _adapt, _label))
+
     for command in (adapt, label):
         command.add_argument(
             "--teacher", metavar="DIR", help="a copy of facebook/dinov2-small, in place of the hub's"
