@@ -86,6 +86,12 @@ def train(*arguments):
     assert cli.main(list(map(str, arguments))) == 0
 
 
+def refusal(capsys, *arguments):
+    """Return the line with which `coatprint-train` refuses."""
+    assert cli.main(list(map(str, arguments))) == 1
+    return capsys.readouterr().err.splitlines()[-1]
+
+
 def metrics(run):
     return json.loads((run / "metrics.json").read_text())
 

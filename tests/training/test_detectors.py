@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from farms import TINY, mark, metrics, scenes, train
+from farms import TINY, mark, metrics, refusal, scenes, train
 
 from barnyard import coatprint, read_events
 from coatprint.inference.detector import read_boxes, read_cells, without_repeats
@@ -17,6 +17,7 @@ from coatprint_training.detector.batches import window
 from coatprint_training.detector.scoring import Scene, Tally, mean_precision, overlap
 from coatprint_training.detector.training import RECIPES
 from coatprint_training.runs import Settings
+from coatprint_training.teacher.training import SHIPPED
 
 
 @pytest.mark.parametrize(
@@ -70,6 +71,13 @@ def test_the_papers_detector_trains_with_what_keeps_it_stable(monkeypatch):
             not pretrained
         }
     assert not Settings(role="detector", recipe="paper", data="", steps=1, **RECIPES["paper"]).is_plain
+
+
+def test_the_teacher_is_no_start_for_a_detector(tmp_path, capsys):
+    data = mark(tmp_path / "data", "yolo-obb", scenes(14))
+    assert "is a teacher" in refusal(
+        capsys, "detector", data, "--start", SHIPPED.folder, "--out", tmp_path / "run"
+    )
 
 
 def test_focal_loss_against_a_worked_value():

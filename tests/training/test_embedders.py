@@ -22,7 +22,7 @@ from coatprint_training.architectures import new_model, outputs_of
 from coatprint_training.data.crops import read_crops
 from coatprint_training.data.files import MODEL_LABELLED
 from coatprint_training.embedder import batches
-from coatprint_training.evaluation import identification
+from coatprint_training.evaluation import identification, tables
 from coatprint_training.runs import Run, Settings
 
 SHORT = ("--epochs=1", "--batch=16")
@@ -256,6 +256,7 @@ def test_names_that_hold_for_one_day_serve_self_supervision_and_are_refused_earl
     train("embedder", root, "--out", tmp_path / "run", "--method=self-supervised", *quick)
     assert metrics(tmp_path / "run")["accuracy"] is None
     assert metrics(tmp_path / "run")["unseen_cows"]["cows"] == 6
+    assert {tables._cell(table, metrics(tmp_path / "run")) for table in "12"} == {"-"}
 
 
 def test_a_newcomer_does_not_count_in_validation_nor_a_seen_cow_as_unseen(tmp_path, crops):

@@ -20,6 +20,8 @@ def starting_point(
     if start:
         if (earlier := settings_in(start, role)).method == "mfa":
             raise CoatprintError(f"{start} is a vision-language model. Start from what `distil` makes of it.")
+        if earlier.recipe == "teacher":
+            raise CoatprintError(f"{start} is a teacher. Train on what `label` makes, or leave out --start.")
         inherited = earlier.model_dump(include={"recipe", "backbone", "dimensions"})
         if clash := [key for key in inherited if chosen.get(key, inherited[key]) != inherited[key]]:
             raise CoatprintError(f"{start} has another {clash[0]}. Leave out --{clash[0]} or --start.")

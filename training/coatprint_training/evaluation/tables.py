@@ -67,6 +67,8 @@ def make_table(table: str, data: CropSet, out: Path, epochs: int | None, chosen:
 
 
 def _cell(table: str, metrics: dict[str, Any]) -> str:
+    if metrics["accuracy"] is None:  # No cow of the test day has a name that training saw.
+        return "-"
     if table == "1":
         return f"{100 * metrics['accuracy']:.2f}"
     low, high = metrics["sampled_mean_ci95"]
