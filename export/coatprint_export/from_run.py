@@ -58,6 +58,11 @@ def candidate_of_run(folder: Path, backbone: str | None = None) -> Candidate:
 def to_onnx(model: torch.nn.Module, role: Role, examples: Image, any_size: bool) -> ModelProto:
     axes = ("batch", "height", "width") if any_size else ("batch",)
     input_name, output_name = TENSORS[role]
+    for module in model.modules():
+        if isinstance(module, torch.nn.Hardswish):
+            module.inplace = (
+                False  # Otherwise the exporter takes each apart, slowly, and then joins it again.
+            )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         program = torch.onnx.export(

@@ -66,11 +66,14 @@ class Teacher(nn.Module):
         return torch.cat(read, dim=2).transpose(1, 2).reshape(count, -1, rows, columns)
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = self.head(self.features(images))
-        if self.looks_twice:  # A puddle or a shadow seldom looks like a cow both ways up.
-            turned = self.head(self.features(images.float().flip(1, 2))).flip(2, 3)
-            maps = (maps + turned * turned.new_tensor(loss.HALF_TURN)[:, None, None]) / 2
-        return read_maps(maps, "headed", SCALE)
+        if not self.looks_twice:
+            return read_maps(self.head(self.features(images)), "headed", SCALE)
+        # A puddle or a shadow seldom looks like a cow both ways up.
+        # With both in one batch, the exported graph holds the backbone once.
+        both = torch.cat([images.float(), images.float().flip(1, 2)])
+        maps, turned = self.head(self.features(both)).unflatten(0, (2, -1)).unbind()
+        turned = turned.flip(2, 3) * turned.new_tensor(loss.HALF_TURN)[:, None, None]
+        return read_maps((maps + turned) / 2, "headed", SCALE)
 
 
 def _load(backbone: str) -> Any:
