@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from barnyard import coatprint, command, error_line, make_clip, read_events
+from coatprint.calibration.simulated import Calibrated, calibrate
 from coatprint.errors import CoatprintError
 from coatprint.frame import Still
 from coatprint.inference.bundle import STARTER, Bundle
@@ -19,7 +20,8 @@ from coatprint.inference.onnx_runner import open_session
 from coatprint.inference.precision import in_precision
 from coatprint.simulation.lane import Lane, film
 from coatprint.tracking.geometry import turn
-from coatprint_export import from_onnx
+from coatprint_export import cli, from_onnx
+from coatprint_export.candidate import example_inputs
 from coatprint_export.exporting import export
 from foreign import graph, yolo
 
@@ -28,9 +30,29 @@ IMAGENET = f'colour = "rgb"\nmean = {MEAN.tolist()}\nstd = {STD.tolist()}\n'
 FORMS = ("yolo", "yolo-obb", "yolov5", "yolo-end2end", "yolo-obb-end2end")
 
 
+def roughly_calibrated(embed, *_, **__):
+    """Drawing a herd takes far longer than all else that is done with these small models."""
+    noise = np.random.default_rng(0).integers(0, 256, (20, 48, 96, 3), np.uint8)
+    return Calibrated(Bundle.open(STARTER).manifest.embedder.calibration, embed(noise), {})
+
+
+@pytest.fixture(scope="module")
+def drawn_once():
+    drawn = {}
+
+    def remembered(role, spec, own):
+        if (key := (role, repr(spec), len(own))) not in drawn:
+            drawn[key] = example_inputs(role, spec, own)
+        return drawn[key]
+
+    return remembered
+
+
 @pytest.fixture
-def imported(tmp_path, monkeypatch):
-    monkeypatch.setattr(from_onnx, "CALIBRATION_COWS", 20)
+def imported(tmp_path, monkeypatch, drawn_once):
+    monkeypatch.setattr(from_onnx, "calibrate", roughly_calibrated)
+    monkeypatch.setattr(from_onnx, "example_inputs", drawn_once)
+    monkeypatch.setattr("coatprint_export.bundle._TIMED_RUNS", 3)
 
     def bundle_of(role, model, spec, precision=None):
         if isinstance(model, onnx.ModelProto):
@@ -123,6 +145,14 @@ def test_each_way_of_pooling(imported, output, last, pool):
     assert found == pytest.approx(expected / np.linalg.norm(expected), abs=1e-5)
 
 
+def test_an_imported_embedder_is_calibrated_on_simulated_cows(imported, monkeypatch):
+    monkeypatch.setattr(from_onnx, "calibrate", calibrate)
+    monkeypatch.setattr(from_onnx, "CALIBRATION_COWS", 20)
+    embedder = Embedder(imported("embedder", pooling(), IMAGENET), Devices())
+    assert embedder.strangers.shape == (20, 24)
+    assert embedder.spec.provenance["metrics"]["scored_on"] == "simulator"
+
+
 def test_a_batch_that_cannot_be_freed_is_split_by_the_runtime(imported):
     model = pooling(last="Reshape(pooled, flat) z = Unsqueeze(y, first)")
     model.graph.output[0].name = "z"
@@ -165,16 +195,22 @@ def test_weights_in_a_side_file_are_taken_in_or_asked_for(tmp_path, imported):
         imported("embedder", tmp_path / "split.onnx", IMAGENET)
 
 
+@pytest.fixture(scope="module")
+def stills(herd):
+    """A picture and its torsos, by the way that the cows walk."""
+    lanes = {heading: Lane(fps=1, heading=heading) for heading in (0, 20)}
+    films = {heading: list(film(np.random.default_rng(0), lane, herd[:4])) for heading, lane in lanes.items()}
+    return {heading: frames[len(frames) // 2] for heading, frames in films.items()}
+
+
 @pytest.mark.parametrize(
     ("form", "resize", "size"),
     [*((form, "letterbox", (288, 288)) for form in FORMS), ("yolo-obb", "stretch", (288, 192))],
 )
-def test_each_yolo_form_finds_the_cows_and_no_other_class(tmp_path, imported, herd, form, resize, size):
+def test_each_yolo_form_finds_the_cows_and_no_other_class(tmp_path, imported, stills, form, resize, size):
     spec = f'output = "{form}"\nclasses = [1]\nresize = "{resize}"'
     detector = Detector.load(imported("detector", yolo(tmp_path / "yolo.onnx", form, size), spec), Devices())
-    lane = Lane(fps=1, heading=20 if "obb" in form else 0)
-    frames = list(film(np.random.default_rng(0), lane, herd[:4]))
-    picture, truth = frames[len(frames) // 2]
+    picture, truth = stills[20 if "obb" in form else 0]
     (found,) = detector([detector.scale(Still(picture), (0.22, 0.22))])
     assert detector.spec.batch is None
     assert 0 < sum(each.score >= detector.spec.sure_score for each in found) <= len(truth) + 1
@@ -184,16 +220,23 @@ def test_each_yolo_form_finds_the_cows_and_no_other_class(tmp_path, imported, he
         assert abs(turn(2 * nearest.heading, 2 * true.heading)) < 16
 
 
+@pytest.fixture(scope="module")
+def enrolled(tmp_path_factory, first_day):
+    """The state after the first day."""
+    folder = tmp_path_factory.mktemp("enrolled")
+    (folder / "settings.toml").touch()
+    coatprint("run", folder / "settings.toml", "--state", folder / "state", f"--camera=lane={first_day.path}")
+    return folder / "state"
+
+
 @pytest.mark.parametrize(("form", "heading"), [("yolo-obb", 200), ("yolo", 180), ("yolo", 150)])
-def test_motion_gives_a_yolo_its_headings(tmp_path, imported, herd, first_day, form, heading):
+def test_motion_gives_a_yolo_its_headings(tmp_path, imported, herd, first_day, enrolled, form, heading):
     bundle = imported("detector", yolo(tmp_path / "yolo.onnx", form), f'output = "{form}"\nclasses = 1')
     clip = make_clip(
         tmp_path / "clip.mp4", Lane(seed=3, heading=heading), herd, [1, 2], first_day.start + 600
     )
-    coatprint("run", "--camera", f"lane={first_day.path}")
-    coatprint(
-        "run", "--camera", f"lane={clip.path}", "--models", bundle.folder, "--events", tmp_path / "events"
-    )
+    given = ("--state", shutil.copytree(enrolled, tmp_path / "state"), "--models", bundle.folder)
+    coatprint("run", *given, "--camera", f"lane={clip.path}", "--events", tmp_path / "events")
     sightings = read_events(tmp_path / "events", "sighting")
     assert [each["status"] for each in sightings] == ["known", "known"]
     for sighting in sightings:
@@ -247,9 +290,13 @@ def test_a_model_that_fp16_spoils_is_refused(tmp_path, imported):
     assert not (tmp_path / "bundle").exists()
 
 
-def test_export_never_overwrites_what_it_was_given_or_did_not_make(tmp_path):
+def test_export_never_overwrites_what_it_was_given_or_did_not_make(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("logging.basicConfig", lambda **_: None)  # Its handler would outlast this test.
+
     def refusal(*arguments):
-        return error_line(*arguments, name="coatprint-export")
+        assert cli.main(list(map(str, arguments))) == 1
+        (line,) = capsys.readouterr().err.splitlines()
+        return line
 
     (tmp_path / "spec.toml").write_text(f"[embedder]\n{IMAGENET}")
     (tmp_path / "embedder.onnx").write_text("mine")
@@ -259,7 +306,7 @@ def test_export_never_overwrites_what_it_was_given_or_did_not_make(tmp_path):
     assert "needs a --spec" in refusal(*given[:2], "--out", tmp_path / "new")
     bundle = shutil.copytree(STARTER, tmp_path / "bundle")
     assert "could be lost" in refusal("--precision", "fp16", "--out", bundle)
-    assert "Leave out --tensorrt" in refusal("--tensorrt", "--out", bundle)
+    assert "Leave out --tensorrt" in error_line("--tensorrt", "--out", bundle, name="coatprint-export")
     assert (tmp_path / "embedder.onnx").read_text() == "mine"
     assert json.loads((bundle / "manifest.json").read_text()) == json.loads(
         (STARTER / "manifest.json").read_text()

@@ -72,6 +72,7 @@ def stored(tmp_path_factory):
 @pytest.fixture
 def box(tmp_path, stored, monkeypatch):
     monkeypatch.setattr("os.nice", lambda _: 0)  # It would last for all later tests.
+    monkeypatch.setattr(embedder, "BATCH", 16)
     return shutil.copytree(stored, tmp_path / "default-state" / "coatprint")
 
 
@@ -114,8 +115,8 @@ def test_batches_pair_only_what_is_known_and_never_show_a_held_out_track(tmp_pat
     assert (pairs == pairs.T).all()
 
 
-def test_a_stopped_adaptation_changes_nothing_and_resumes_and_can_be_rolled_back(
-    box, lenient, monkeypatch, caplog, capsys
+def test_an_adaptation_outlives_a_stop_and_a_failed_install_and_can_be_rolled_back(
+    box, lenient, monkeypatch, capsys
 ):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -126,6 +127,9 @@ def test_a_stopped_adaptation_changes_nothing_and_resumes_and_can_be_rolled_back
         assert cli.main(["adapt", *BRIEF]) != 0
     assert dump(box) == before
     monkeypatch.setattr(trainer._Step, "__call__", interrupt)  # Its steps have all been taken.
+    with shelf.changing(box):
+        assert cli.main(["adapt", *BRIEF]) == 1
+    monkeypatch.setattr(embedder, "_train", None)  # Its run has finished.
     train("adapt", *BRIEF)
     assert "adapted is active" in capsys.readouterr().out
     spec = shelf.stored_bundle(box, shelf.active_in(box).embedder).manifest.embedder
@@ -143,14 +147,6 @@ def test_a_backup_is_adapted_elsewhere_and_the_bundle_brought_home(tmp_path, box
     assert shelf.active_in(tmp_path / "copy") == shelf.Install()
     assert "Checking the herd" in coatprint("models", "install", tmp_path / "bundle", "--force").stdout
     assert cli.main(["adapt", "--state", str(tmp_path / "copy"), "--out", str(tmp_path / "bundle")]) == 1
-
-
-def test_an_install_that_fails_does_not_cost_the_training(box, lenient, monkeypatch, capsys):
-    with shelf.changing(box):
-        assert cli.main(["adapt", *BRIEF]) == 1
-    monkeypatch.setattr(embedder, "_train", None)
-    train("adapt", *BRIEF)
-    assert "adapted is active" in capsys.readouterr().out
 
 
 def test_a_large_herds_sample_has_two_visits_of_each_cow_in_it(stored, monkeypatch):
@@ -291,7 +287,8 @@ def test_the_teacher_labels_videos_and_stills_for_a_detector(tmp_path, first_day
     assert len(boxes) >= len(busiest.cows) - 1
 
 
-def test_the_teacher_exports_as_a_detector(tmp_path, first_day):
+def test_the_teacher_exports_as_a_detector(tmp_path, first_day, monkeypatch):
+    monkeypatch.setattr("coatprint_export.candidate.SCENE_SHAPE", (84, 112))
     list(export([], {}, None, tmp_path / "bundle", None, False, teacher=""))
     assert not Bundle.open(tmp_path / "bundle").manifest.detector.is_starter
     with av.open(first_day.path) as video:

@@ -134,21 +134,14 @@ def test_scores_against_worked_values():
 
 @pytest.mark.parametrize(
     ("form", "flags"),
-    [("yolo-obb", ()), ("coco counter outlined", ("--recipe=paper", *TINY))],
+    [("yolo-obb", ()), ("coco counter outlined", ("--recipe=paper", "--torso-length=0.4", *TINY))],
     ids=["fast", "paper"],
 )
-def test_a_detector_trains_exports_and_runs(tmp_path, first_day, form, flags):
+def test_a_detector_trains_exports_and_runs(tmp_path, first_day, monkeypatch, form, flags):
+    monkeypatch.setattr(retinanet, "CHANNELS", 16)
+    monkeypatch.setattr(retinanet, "TOWER_LAYERS", 1)
     data, run = mark(tmp_path / "data", form, scenes(14)), tmp_path / "run"
-    train(
-        "detector",
-        data,
-        "--out",
-        run,
-        "--epochs=1",
-        "--batch=4",
-        "--torso-length=0.4" if flags else "--seed=0",
-        *flags,
-    )
+    train("detector", data, "--out", run, "--epochs=1", "--batch=4", *flags)
     scores = metrics(run)
     assert {"map", "mar", "recall", "precision"} < scores.keys()
     assert (run / "report.html").read_text().count("<img") >= 3

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from farms import DAYS, TINY, metrics, train
+from farms import DAYS, TINY, metrics, refusal, train
 from safetensors.torch import load_file
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -17,7 +17,7 @@ from coatprint.inference.embedder import Embedder
 from coatprint.inference.manifest import Input
 from coatprint.simulation.portraits import Photographer
 from coatprint_export.exporting import export
-from coatprint_training import cli, rebuilding
+from coatprint_training import rebuilding
 from coatprint_training.architectures import new_model, outputs_of
 from coatprint_training.data.crops import read_crops
 from coatprint_training.data.files import MODEL_LABELLED
@@ -41,6 +41,7 @@ def same(first, second):
     return all(torch.equal(first[name], second[name]) for name in first)
 
 
+@pytest.mark.usefixtures("unplotted")
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_renaming_the_cows_on_each_day_changes_nothing_in_self_supervision(tmp_path, crops, recipe):
     renamed, rng = tmp_path / "renamed", np.random.default_rng(3)
@@ -159,7 +160,8 @@ def test_the_papers_classifier_leaves_its_backbone_frozen_and_exports(tmp_path, 
     assert (embedder.spec.size, embedder([read_crops(crops).picture(0)]).shape) == ((128, 128), (1, 32))
 
 
-def test_tables_share_their_runs_and_evaluate_adds_umap(tmp_path, crops, capsys):
+@pytest.mark.usefixtures("unplotted")
+def test_tables_share_their_runs_and_evaluate_adds_umap(tmp_path, crops, capsys, undrawn):
     data = tmp_path / "data"
     shutil.copytree(crops, data, ignore=shutil.ignore_patterns("*_2.jpg"))
     for day in DAYS:
@@ -173,6 +175,7 @@ def test_tables_share_their_runs_and_evaluate_adds_umap(tmp_path, crops, capsys)
     assert float(rows[3][5]) == pytest.approx(100 * metrics(run)["sampled_mean"])
 
     before = metrics(run)
+    undrawn.undo()
     train("evaluate", run)
     report = (run / "report.html").read_text()
     assert metrics(run) == before
@@ -180,7 +183,7 @@ def test_tables_share_their_runs_and_evaluate_adds_umap(tmp_path, crops, capsys)
         heading in report for heading in ("UMAP", "Confusion", "was taken for", "The data", "Share named")
     )
     assert "<script>" not in report
-    assert cli.main(["evaluate", str(run), "--data", str(crops)]) == 1
+    assert "is not the data" in refusal(capsys, "evaluate", run, "--data", crops)
 
 
 def test_streamed_knn_agrees_with_scikit_learn():
@@ -230,8 +233,9 @@ def test_tracklets_are_joined_across_days_and_never_scored_as_truth(
     train("embedder", out, "--out", tmp_path / "run", "--method=self-supervised", *SHORT)
     assert metrics(tmp_path / "run")["accuracy"] is None
     assert metrics(tmp_path / "run")["agreement_with_model_labels"]["agreement"] > 0.9
-    assert cli.main(["evaluate", str(out), "--table=1", "--out", str(tmp_path / "tables")]) == 1
-    assert "cannot show accuracy" in capsys.readouterr().err
+    assert "cannot show accuracy" in refusal(
+        capsys, "evaluate", out, "--table=1", "--out", tmp_path / "tables"
+    )
     assert (out / MODEL_LABELLED).exists()
 
 
@@ -241,8 +245,9 @@ def test_tracklets_keep_to_the_region_and_the_step_rule(tmp_path, first_day, cap
     counts = [len(list(folder.iterdir())) for folder in (tmp_path / "set").glob("2026*/*")]
     assert len(counts) == 4
     assert max(counts) <= 5 * 0.4 / 0.22 + 1  # She walks a torso length a second.
-    assert cli.main(["tracklets", str(first_day.path), "--max-step=10", "--out", str(tmp_path / "none")]) == 1
-    assert "No cow" in capsys.readouterr().err
+    assert "No cow" in refusal(
+        capsys, "tracklets", first_day.path, "--max-step=10", "--out", tmp_path / "none"
+    )
 
 
 def test_names_that_hold_for_one_day_serve_self_supervision_and_are_refused_early_otherwise(
@@ -251,7 +256,7 @@ def test_names_that_hold_for_one_day_serve_self_supervision_and_are_refused_earl
     root, quick = shutil.copytree(crops, tmp_path / "data"), (*TINY, "--recipe=paper", "--epochs=1")
     for folder in list(root.glob("*/*")):
         folder.rename(folder.with_name(f"{folder.parent.name}-{folder.name}"))
-    assert cli.main(["embedder", str(root), "--out", str(tmp_path / "refused"), *quick]) == 1
+    assert "Check the names" in refusal(capsys, "embedder", root, "--out", tmp_path / "refused", *quick)
     assert not (tmp_path / "refused").exists()
     train("embedder", root, "--out", tmp_path / "run", "--method=self-supervised", *quick)
     assert metrics(tmp_path / "run")["accuracy"] is None
@@ -259,29 +264,12 @@ def test_names_that_hold_for_one_day_serve_self_supervision_and_are_refused_earl
     assert {tables._cell(table, metrics(tmp_path / "run")) for table in "12"} == {"-"}
 
 
-def test_a_newcomer_does_not_count_in_validation_nor_a_seen_cow_as_unseen(tmp_path, crops):
+def test_a_newcomer_does_not_count_in_validation_nor_a_seen_cow_as_unseen(tmp_path, crops, capsys):
     root, quick = shutil.copytree(crops, tmp_path / "data"), (*TINY, "--recipe=paper", "--epochs=1")
     shutil.rmtree(root / DAYS[0] / "006"), shutil.rmtree(root / DAYS[1] / "006")
     train("embedder", root, "--out", tmp_path / "with", *quick)
-    assert (
-        cli.main(
-            list(
-                map(
-                    str,
-                    [
-                        "embedder",
-                        root,
-                        "--out",
-                        tmp_path / "fold",
-                        "--start",
-                        tmp_path / "with",
-                        "--unseen-fold=1",
-                    ],
-                )
-            )
-        )
-        == 1
-    )
+    fold = ("--start", tmp_path / "with", "--unseen-fold=1")
+    assert "has seen the cows" in refusal(capsys, "embedder", root, "--out", tmp_path / "fold", *fold)
     shutil.rmtree(root / DAYS[2] / "006")
     train("embedder", root, "--out", tmp_path / "without", *quick)
     assert Run(tmp_path / "with").curves() == Run(tmp_path / "without").curves()

@@ -62,12 +62,6 @@ def brief(data, backbones):
     return ("mfa", data, "--backbone", backbones["clip"], "--size=32x64", "--epochs=1", "--tuned-blocks=1")
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr("coatprint_training.report.Report.curves", lambda *_: None)
-    monkeypatch.setattr(scoring, "_curves", lambda *_: None)
-
-
 @pytest.mark.parametrize("kind", ["clip", "siglip"])
 def test_untrained_it_computes_what_the_library_does(data, backbones, kind):
     model, pictures = (
@@ -140,7 +134,7 @@ def test_whitening_finds_the_identity_under_a_pose_that_hides_it(data, backbones
 
 @pytest.mark.parametrize("kind", ["clip", "siglip"])
 def test_a_run_from_before_salience_and_whitening_computes_what_it_did(tmp_path, data, backbones, kind):
-    model, run = load_backbone(str(backbones[kind])).model, Run(tmp_path)
+    model, run = load_backbone(str(backbones[kind])).model, Run(tmp_path / "run")
     run.begin(settings := settle(read_photos(data), 1, {"size": (64, 32), "tuned_blocks": 1}))
     run.architecture.write_text(model.config.to_json_string(use_diff=False))
     encoder = ImageEncoder(model, settings.mfa).eval()
@@ -152,7 +146,7 @@ def test_a_run_from_before_salience_and_whitening_computes_what_it_did(tmp_path,
 
     def without(*names):
         kept = {name: each for name, each in encoder.state_dict().items() if name not in names}
-        (tmp_path / "weights.safetensors").write_bytes(packed(kept))
+        (run.folder / "weights.safetensors").write_bytes(packed(kept))
         return load_model(run)
 
     assert torch.allclose(without("tuned.pool.salience", "whitening")(pictures), expected, atol=1e-5)
@@ -181,7 +175,7 @@ def test_the_control_shuffles_the_same_metadata(data):
     assert np.mean([a == b for a, b in zip(true, shuffled, strict=True)]) < 0.15
 
 
-@pytest.mark.usefixtures("no_figures")
+@pytest.mark.usefixtures("unplotted")
 @pytest.mark.parametrize("baseline", ["fine-tune", "reid-aw"])
 def test_no_identity_or_metadata_reaches_a_querys_or_a_gallerys_feature(
     tmp_path, data, brief, monkeypatch, baseline
@@ -219,7 +213,8 @@ def test_no_identity_or_metadata_reaches_a_querys_or_a_gallerys_feature(
     assert np.array_equal(gallery, other_gallery)
 
 
-def test_a_run_learns_exports_and_is_distilled(tmp_path, data, backbones, monkeypatch):
+def test_a_run_learns_exports_and_is_distilled(tmp_path, data, backbones, monkeypatch, undrawn):
+    undrawn.undo()
     monkeypatch.setattr(from_run, "CALIBRATION_COWS", 12)
     backbone, run, student = (
         shutil.copytree(backbones["siglip"], tmp_path / "mine"),
@@ -259,7 +254,7 @@ def test_a_run_learns_exports_and_is_distilled(tmp_path, data, backbones, monkey
     assert "calibration" in metrics(student)["thresholds"]
 
 
-@pytest.mark.usefixtures("no_figures")
+@pytest.mark.usefixtures("unplotted")
 def test_each_table_is_one_command_and_they_share_their_runs(tmp_path, brief, capsys):
     def table(name, *more):
         train(*brief, "--table", name, "--runs=1", "--out", tmp_path, *more)
@@ -284,7 +279,7 @@ def test_each_table_is_one_command_and_they_share_their_runs(tmp_path, brief, ca
     assert "+/-" in capsys.readouterr().out
 
 
-@pytest.mark.usefixtures("no_figures")
+@pytest.mark.usefixtures("unplotted")
 def test_a_run_that_stops_in_its_second_stage_resumes(tmp_path, brief, monkeypatch):
     arguments = [*map(str, brief), "--baseline=clip-reid", "--recipe=paper", "--out", str(tmp_path / "run")]
     with monkeypatch.context() as stopped:

@@ -8,16 +8,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from farms import metrics, refusal, train
 
-from barnyard import coatprint, command, error_line, read_events
+from barnyard import coatprint, error_line, read_events
 from coatprint.errors import CoatprintError
 from coatprint.inference.bundle import STARTER, Bundle
 from coatprint.inference.detector import read_cells
+from coatprint.inference.manifest import ROLES
 from coatprint.tracking.geometry import Torso, cut_out, turn
+from coatprint_export import cli as export_cli
+from coatprint_export import from_onnx
 from coatprint_export.bundle import write_bundle
 from coatprint_export.candidate import Candidate
 from coatprint_export.from_run import to_onnx
 from coatprint_export.graphs import set_batch
+from coatprint_training import starter
 from coatprint_training.architectures import outputs_of
 from coatprint_training.data.frames import Label
 from coatprint_training.detector.loss import detection_losses, targets
@@ -25,20 +30,22 @@ from coatprint_training.detector.model import TorsoDetector
 from coatprint_training.detector.simulated import disguised
 
 
-def test_train_export_and_run(tmp_path, first_day):
-    train = ("starter", "--out", tmp_path, "--minutes", "0.1", "--from-scratch")
-    command("coatprint-train", *train)
-    for role in ("detector", "embedder"):
+def test_train_export_and_run(tmp_path, first_day, monkeypatch, capsys):
+    monkeypatch.setattr(starter, "VALIDATION_SIZES", (10, 10))
+    for role in ROLES:  # The starter's own networks are trained and exported by the tests of adapting.
+        small = starter.RECIPES[role].model_copy(update={"backbone": "test_resnet", "batch": 12})
+        monkeypatch.setitem(starter.RECIPES, role, small)
+    arguments = ("starter", "--out", tmp_path, "--minutes=0.01", "--from-scratch")
+    train(*arguments)
+    for role in ROLES:
         assert {"weights.safetensors", "settings.json", "report.html"} < {
             path.name for path in (tmp_path / role).iterdir()
         }
-        assert json.loads((tmp_path / role / "metrics.json").read_text())["steps"] >= 1
-    assert "other settings" in error_line(*train, "--seed", "1", name="coatprint-train")
+        assert metrics(tmp_path / role)["steps"] >= 1
+    assert "other settings" in refusal(capsys, *arguments, "--seed=1")
 
-    report = command(
-        "coatprint-export", tmp_path / "detector", tmp_path / "embedder", "--out", tmp_path / "bundle"
-    )
-    assert report.stdout.count("Parity with PyTorch") == 2
+    assert export_cli.main([*(str(tmp_path / role) for role in ROLES), f"--out={tmp_path / 'bundle'}"]) == 0
+    assert capsys.readouterr().out.count("Parity with PyTorch") == 2
     assert b"site-packages" not in (tmp_path / "bundle" / "detector.onnx").read_bytes()
 
     # With a role left out, the starter fills it.
@@ -86,15 +93,18 @@ def test_export_refuses_a_model_that_computes_something_else(tmp_path, fault):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_timm_embedder_comes_in_by_the_docs(tmp_path, first_day):
+def test_a_timm_embedder_comes_in_by_the_docs(tmp_path, first_day, monkeypatch, capsys):
+    monkeypatch.setattr(from_onnx, "CALIBRATION_COWS", 40)
+    monkeypatch.chdir(tmp_path)
     page = (Path(__file__).parents[2] / "docs" / "export.md").read_text()
     script, spec = (re.search(f"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "toml"))
     # Untrained and small, so that nothing is downloaded and calibrating is quick.
     script = script.replace("pretrained=True", "pretrained=False").replace("224", "32")
-    command("python", "-c", f"import torch; torch.manual_seed(0)\n{script}", cwd=tmp_path)
+    exec(script, {})
     (tmp_path / "spec.toml").write_text(spec)
     given = ("--embedder", "resnet18.onnx", "--spec", "spec.toml", "--out", "bundle")
-    assert "cosine 1.0000" in command("coatprint-export", *given, cwd=tmp_path).stdout
+    assert export_cli.main(given) == 0
+    assert "cosine 1.0000" in capsys.readouterr().out
     assert Bundle.open(tmp_path / "bundle").manifest.embedder.batch is None
     coatprint("models", "install", tmp_path / "bundle")
     coatprint("run", "--camera", f"lane={first_day.path}", "--events", tmp_path / "events")

@@ -7,7 +7,7 @@ import pytest
 import torch
 from farms import metrics
 
-from barnyard import command
+from barnyard import command, error_line
 from coatprint.errors import CoatprintError
 from coatprint.messaging.embedded import HOST, free_port
 from coatprint_training import trainer
@@ -111,6 +111,18 @@ def test_two_processes_learn_from_each_others_data_and_resume_together(tmp_path,
     assert not (tmp_path / "rank1").exists()
 
 
+BRIEFLY = """
+import runpy
+
+if __name__ == "__main__":  # The loader's workers import this file too.
+    from coatprint_training.embedder import evaluation
+    from coatprint_training.report import Report
+
+    evaluation.CALIBRATION_COWS, Report.figure = (10, 10), lambda *_: None
+    runpy.run_module("coatprint_training", run_name="__main__")
+"""
+
+
 def test_the_command_runs_under_torchrun(tmp_path, crops, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     arguments = (
@@ -119,12 +131,13 @@ def test_the_command_runs_under_torchrun(tmp_path, crops, monkeypatch):
         "--out",
         tmp_path / "run",
         "--recipe=paper",
-        "--minutes=0.02",
+        "--minutes=0.01",
         "--batch=8",
         "--backbone=test_efficientnet",  # Its last stage goes unused.
         "--from-scratch",
     )
-    assert torchrun("-m", "coatprint_training", *arguments).stdout.count("Next:") == 1
+    (tmp_path / "briefly.py").write_text(BRIEFLY)
+    assert torchrun(tmp_path / "briefly.py", *arguments).stdout.count("Next:") == 1
     assert metrics(tmp_path / "run")["test_crops"] == 24
 
 
@@ -133,3 +146,7 @@ def test_a_loaders_workers_import_no_network():
     code = f"import sys, {', '.join(f'coatprint_training.{each}' for each in modules)}; print(*sys.modules)"
     loaded = command("python", "-c", code).stdout.split()
     assert not {"timm", "pytorch_metric_learning", "transformers", "matplotlib"} & set(loaded)
+
+
+def test_a_mistyped_flag_is_one_line():
+    assert "--epochs" in error_line("embedder", "crops", "--epochs=0", name="coatprint-train", status=2)

@@ -30,7 +30,7 @@ MIN_GAIN = 0.02  # In surprise.
 MORE_NAMED, MORE_TRACKS = 0.1, 3  # Its bar has already been raised to keep wrong names down.
 MAX_LUCK = 0.1
 STEPS_A_LOOK = 12  # More would only learn a small sample by heart.
-LEARNING_RATE = 3e-4
+BATCH, LEARNING_RATE = 64, 3e-4
 _CAVEAT = "The box labelled these tracks itself, so the scores are agreement with it, and not accuracy."
 
 
@@ -133,7 +133,7 @@ def _train(
         minutes,
         STEPS_A_LOOK * len(looks),
         learning_rate=LEARNING_RATE,
-        batch=64,
+        batch=BATCH,
         bfloat16=cpu_has_bfloat16(),
     )
     assert active.manifest.embedder

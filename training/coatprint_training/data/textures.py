@@ -1,5 +1,7 @@
 """Real photos to mix into simulated floors, so that natural detail alone never looks like a cow."""
 
+import functools
+
 import cv2
 import skimage.data
 
@@ -9,7 +11,8 @@ from coatprint.arrays import Image
 PHOTOS = ("brick", "grass", "gravel", "astronaut", "camera", "chelsea", "coffee", "rocket", "text")
 
 
-def open_textures() -> list[Image]:
+@functools.cache
+def open_textures() -> tuple[Image, ...]:
     photos = [getattr(skimage.data, name)() for name in PHOTOS]
     greys = [cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY) if photo.ndim == 3 else photo for photo in photos]
-    return greys + [cv2.pyrDown(grey) for grey in greys]
+    return (*greys, *map(cv2.pyrDown, greys))

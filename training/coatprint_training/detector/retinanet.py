@@ -12,12 +12,13 @@ from coatprint.inference.manifest import Boxes
 from coatprint_training.backbones import as_imagenet, pyramid
 from coatprint_training.detector.anchors import ANCHORS, DIRECTION, SCORE, SHIFT, SIZE, STRIDES, TORSO_PIXELS
 
-CHANNELS = 256
+CHANNELS, TOWER_LAYERS = 256, 4
 FOCAL_ALPHA, FOCAL_GAMMA = 0.25, 2
 
 
 def _tower(outputs: int, bias: float) -> nn.Module:
-    layers = [nn.Conv2d(CHANNELS, each, 3, padding=1) for each in (*[CHANNELS] * 4, outputs * len(ANCHORS))]
+    widths = [CHANNELS] * TOWER_LAYERS + [outputs * len(ANCHORS)]
+    layers = [nn.Conv2d(CHANNELS, each, 3, padding=1) for each in widths]
     for layer in layers:
         nn.init.normal_(layer.weight, std=0.01)
         nn.init.constant_(layer.get_parameter("bias"), bias if layer is layers[-1] else 0)
