@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from farms import TINY, mark, metrics, scenes, train
+from farms import TINY, mark, metrics, refusal, scenes, train
 
 from barnyard import coatprint, read_events
 from coatprint.inference.detector import read_boxes, read_cells, without_repeats
@@ -12,11 +12,12 @@ from coatprint.tracking.geometry import Detection, Torso, cut_out, turn
 from coatprint_export.exporting import export
 from coatprint_training.backbones import pyramid
 from coatprint_training.data.frames import Label
-from coatprint_training.detector import loss, retinanet
+from coatprint_training.detector import anchors, loss, retinanet
 from coatprint_training.detector.batches import window
 from coatprint_training.detector.scoring import Scene, Tally, mean_precision, overlap
 from coatprint_training.detector.training import RECIPES
 from coatprint_training.runs import Settings
+from coatprint_training.teacher.training import SHIPPED
 
 
 @pytest.mark.parametrize(
@@ -25,10 +26,10 @@ from coatprint_training.runs import Settings
 )
 def test_a_retinanet_that_meets_its_targets_reports_the_label(boxes, heading):
     true = Torso(0.43, 0.56, 0.4, 0.17, heading)
-    wanted = torch.from_numpy(retinanet.targets([Label(true, boxes)], 320, boxes))[None]
+    wanted = torch.from_numpy(anchors.targets([Label(true, boxes)], 320, boxes))[None]
     perfect = torch.cat([20 * (wanted[..., :1] == 1) - 10, wanted[..., 1:]], dim=2)
-    sides = [-(-320 // stride) for stride in retinanet.STRIDES]
-    levels = perfect.split([side * side * len(retinanet.ANCHORS) for side in sides], dim=1)
+    sides = [-(-320 // stride) for stride in anchors.STRIDES]
+    levels = perfect.split([side * side * len(anchors.ANCHORS) for side in sides], dim=1)
     model = retinanet.RetinaNet("test_resnet", boxes=boxes)
     model._levels = lambda _: [
         level.view(1, side, side, -1, 7) for level, side in zip(levels, sides, strict=True)
@@ -70,6 +71,13 @@ def test_the_papers_detector_trains_with_what_keeps_it_stable(monkeypatch):
             not pretrained
         }
     assert not Settings(role="detector", recipe="paper", data="", steps=1, **RECIPES["paper"]).is_plain
+
+
+def test_the_teacher_is_no_start_for_a_detector(tmp_path, capsys):
+    data = mark(tmp_path / "data", "yolo-obb", scenes(14))
+    assert "is a teacher" in refusal(
+        capsys, "detector", data, "--start", SHIPPED.folder, "--out", tmp_path / "run"
+    )
 
 
 def test_focal_loss_against_a_worked_value():
@@ -126,21 +134,14 @@ def test_scores_against_worked_values():
 
 @pytest.mark.parametrize(
     ("form", "flags"),
-    [("yolo-obb", ()), ("coco counter outlined", ("--recipe=paper", *TINY))],
+    [("yolo-obb", ()), ("coco counter outlined", ("--recipe=paper", "--torso-length=0.4", *TINY))],
     ids=["fast", "paper"],
 )
-def test_a_detector_trains_exports_and_runs(tmp_path, first_day, form, flags):
+def test_a_detector_trains_exports_and_runs(tmp_path, first_day, monkeypatch, form, flags):
+    monkeypatch.setattr(retinanet, "CHANNELS", 16)
+    monkeypatch.setattr(retinanet, "TOWER_LAYERS", 1)
     data, run = mark(tmp_path / "data", form, scenes(14)), tmp_path / "run"
-    train(
-        "detector",
-        data,
-        "--out",
-        run,
-        "--epochs=1",
-        "--batch=4",
-        "--torso-length=0.4" if flags else "--seed=0",
-        *flags,
-    )
+    train("detector", data, "--out", run, "--epochs=1", "--batch=4", *flags)
     scores = metrics(run)
     assert {"map", "mar", "recall", "precision"} < scores.keys()
     assert (run / "report.html").read_text().count("<img") >= 3

@@ -10,7 +10,9 @@ import pytest
 import torch
 import transformers
 from farms import metrics, train
+from torch.nn import functional as F
 
+from coatprint.errors import CoatprintError
 from coatprint.inference.bundle import Bundle
 from coatprint.inference.devices import Devices
 from coatprint.inference.embedder import Embedder
@@ -28,7 +30,7 @@ from coatprint_training.mfa.reading import read_photos
 from coatprint_training.mfa.recipes import settle
 from coatprint_training.mfa.training import metadata_of
 from coatprint_training.mfa.words import Words
-from coatprint_training.runs import Run
+from coatprint_training.runs import Run, packed
 from seasons import write_seasons
 
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -58,12 +60,6 @@ def data(tmp_path_factory):
 @pytest.fixture
 def brief(data, backbones):
     return ("mfa", data, "--backbone", backbones["clip"], "--size=32x64", "--epochs=1", "--tuned-blocks=1")
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr("coatprint_training.report.Report.curves", lambda *_: None)
-    monkeypatch.setattr(scoring, "_curves", lambda *_: None)
 
 
 @pytest.mark.parametrize("kind", ["clip", "siglip"])
@@ -136,6 +132,28 @@ def test_whitening_finds_the_identity_under_a_pose_that_hides_it(data, backbones
     assert before < 0.4 < 0.7 < nearest_is_her()
 
 
+@pytest.mark.parametrize("kind", ["clip", "siglip"])
+def test_a_run_from_before_salience_and_whitening_computes_what_it_did(tmp_path, data, backbones, kind):
+    model, run = load_backbone(str(backbones[kind])).model, Run(tmp_path / "run")
+    run.begin(settings := settle(read_photos(data), 1, {"size": (64, 32), "tuned_blocks": 1}))
+    run.architecture.write_text(model.config.to_json_string(use_diff=False))
+    encoder = ImageEncoder(model, settings.mfa).eval()
+    pictures = torch.randint(256, (2, 32, 64, 3), dtype=torch.uint8)
+    encoder.centre(torch.randn(9, encoder.manifest_fields["dimensions"]))
+    tokens = encoder.tuned.pool.norm(encoder.tuned.blocks(encoder.frozen(pictures)))
+    own, aligned = (tokens[:, 0], tokens[:, 0]) if kind == "clip" else (tokens.mean(1), tokens)
+    expected = F.normalize(encoder.neck(torch.cat([own, encoder.tuned.pool.head(aligned)], dim=1)))
+
+    def without(*names):
+        kept = {name: each for name, each in encoder.state_dict().items() if name not in names}
+        (run.folder / "weights.safetensors").write_bytes(packed(kept))
+        return load_model(run)
+
+    assert torch.allclose(without("tuned.pool.salience", "whitening")(pictures), expected, atol=1e-5)
+    with pytest.raises(CoatprintError, match="do not fit"):
+        without("whitening")
+
+
 def test_the_papers_recipe(data):
     settings = settle(photos := read_photos(data), None, {"recipe": "paper"})
     assert (settings.backbone, settings.batch, settings.weight_decay) == (
@@ -157,7 +175,7 @@ def test_the_control_shuffles_the_same_metadata(data):
     assert np.mean([a == b for a, b in zip(true, shuffled, strict=True)]) < 0.15
 
 
-@pytest.mark.usefixtures("no_figures")
+@pytest.mark.usefixtures("unplotted")
 @pytest.mark.parametrize("baseline", ["fine-tune", "reid-aw"])
 def test_no_identity_or_metadata_reaches_a_querys_or_a_gallerys_feature(
     tmp_path, data, brief, monkeypatch, baseline
@@ -195,7 +213,8 @@ def test_no_identity_or_metadata_reaches_a_querys_or_a_gallerys_feature(
     assert np.array_equal(gallery, other_gallery)
 
 
-def test_a_run_learns_exports_and_is_distilled(tmp_path, data, backbones, monkeypatch):
+def test_a_run_learns_exports_and_is_distilled(tmp_path, data, backbones, monkeypatch, undrawn):
+    undrawn.undo()
     monkeypatch.setattr(from_run, "CALIBRATION_COWS", 12)
     backbone, run, student = (
         shutil.copytree(backbones["siglip"], tmp_path / "mine"),
@@ -235,7 +254,7 @@ def test_a_run_learns_exports_and_is_distilled(tmp_path, data, backbones, monkey
     assert "calibration" in metrics(student)["thresholds"]
 
 
-@pytest.mark.usefixtures("no_figures")
+@pytest.mark.usefixtures("unplotted")
 def test_each_table_is_one_command_and_they_share_their_runs(tmp_path, brief, capsys):
     def table(name, *more):
         train(*brief, "--table", name, "--runs=1", "--out", tmp_path, *more)
@@ -260,7 +279,7 @@ def test_each_table_is_one_command_and_they_share_their_runs(tmp_path, brief, ca
     assert "+/-" in capsys.readouterr().out
 
 
-@pytest.mark.usefixtures("no_figures")
+@pytest.mark.usefixtures("unplotted")
 def test_a_run_that_stops_in_its_second_stage_resumes(tmp_path, brief, monkeypatch):
     arguments = [*map(str, brief), "--baseline=clip-reid", "--recipe=paper", "--out", str(tmp_path / "run")]
     with monkeypatch.context() as stopped:

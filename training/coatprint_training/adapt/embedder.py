@@ -1,12 +1,11 @@
 """Adapts the embedder: the paper's self-supervision, on the box's own tracks and visits."""
 
 import functools
-import itertools
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import torch
+from torch import Tensor, nn
 
 from coatprint.arrays import Floats
 from coatprint.inference.bundle import Bundle
@@ -14,13 +13,14 @@ from coatprint.inference.devices import Devices
 from coatprint.inference.embedder import Embedder
 from coatprint.inference.manifest import Calibration
 from coatprint_training.adapt import judging
-from coatprint_training.adapt.batches import Batches, Learner
+from coatprint_training.adapt.batches import DIFFERENT, SAME, Batches
 from coatprint_training.adapt.planning import Budget, LeftAlone, Poisoned, begin
 from coatprint_training.adapt.sample import Sample
 from coatprint_training.architectures import first_model, load_model
-from coatprint_training.data.stream import stream
+from coatprint_training.data.stream import first_batch, stream
 from coatprint_training.embedder import evaluation
-from coatprint_training.report import Report
+from coatprint_training.embedder.loss import pair_loss
+from coatprint_training.report import finish_run, results
 from coatprint_training.runs import Run
 from coatprint_training.trainer import cpu_has_bfloat16, fit
 
@@ -30,7 +30,19 @@ MIN_GAIN = 0.02  # In surprise.
 MORE_NAMED, MORE_TRACKS = 0.1, 3  # Its bar has already been raised to keep wrong names down.
 MAX_LUCK = 0.1
 STEPS_A_LOOK = 12  # More would only learn a small sample by heart.
-LEARNING_RATE = 3e-4
+BATCH, LEARNING_RATE = 64, 3e-4
+_CAVEAT = "The box labelled these tracks itself, so the scores are agreement with it, and not accuracy."
+
+
+class _Learner(nn.Module):
+    """Pairs that nothing is known about are left out of the loss."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def losses(self, crops: Tensor, pairs: Tensor) -> dict[str, Tensor]:
+        return {"contrastive loss": pair_loss(self.network(crops), pairs == SAME, pairs == DIFFERENT)}
 
 
 def adapt_embedder(folder: Path, active: Bundle, calibration: Calibration, run: Run, budget: Budget) -> str:
@@ -92,9 +104,8 @@ def _consistent(sample: Sample, vectors: Floats) -> Floats:
     similarities, cow = vectors @ vectors.T, np.asarray(sample.cow)
     hers, others = (cow[:, None] == cow) & ~np.eye(len(cow), dtype=bool), cow[:, None] != cow
     later = hers & (sample.visit[:, None] != sample.visit)
-    hers = np.where(
-        later.any(axis=1, keepdims=True), later, hers
-    )  # One visit agrees with itself under any id.
+    # One visit agrees with itself under any id.
+    hers = np.where(later.any(axis=1, keepdims=True), later, hers)
     likest = np.where(hers, similarities, -1).max(axis=1)
     outdone = ((similarities >= likest[:, None]) & others).sum(axis=1) / others.sum(axis=1)
     has_mate = hers.any(axis=1)
@@ -122,24 +133,20 @@ def _train(
         minutes,
         STEPS_A_LOOK * len(looks),
         learning_rate=LEARNING_RATE,
-        batch=64,
+        batch=BATCH,
         bfloat16=cpu_has_bfloat16(),
     )
     assert active.manifest.embedder
     batches = Batches(folder, looks[~sample.held_out[looks]], settings.batch, active.manifest.embedder)
-    typical, _ = next(batches(np.random.default_rng(settings.seed), itertools.count()))
-    torch.manual_seed(settings.seed)
-    network = first_model(settings, active.folder, torch.from_numpy(typical))
-    progress = fit(Learner(network), functools.partial(stream, batches, settings.seed), settings, run)
+    network = first_model(settings, active.folder, first_batch(batches, settings.seed)[0])
+    progress = fit(_Learner(network), functools.partial(stream, batches, settings.seed), settings, run)
     run.save_weights(network)
 
-    network, count = load_model(run), int(np.clip(progress.step, *evaluation.CALIBRATION_COWS))
-    simulated = evaluation.evaluate(network, np.random.default_rng(settings.seed), count, run.strangers)
-    start = Calibration.model_validate(simulated.pop("thresholds")["calibration"])
-    embed, strangers = (
-        functools.partial(evaluation.vectors_of, network),
-        np.load(run.strangers).astype(np.float32),
-    )
+    network = load_model(run)
+    simulated = evaluation.calibrate_run(network, run, progress.step)
+    start = Calibration.model_validate(simulated["thresholds"]["calibration"])
+    embed = functools.partial(evaluation.vectors_of, network)
+    strangers = np.load(run.strangers).astype(np.float32)
     after = judging.judge(sample, looks, embed, strangers, start, before)
     scores = {
         name: {"surprise": each.surprise, "named_right": each.named_right, "named_wrong": each.named_wrong}
@@ -147,14 +154,7 @@ def _train(
     }
     metrics = run.record(progress) | {
         "held_out": {"tracks": _trials(sample, looks), **scores, "luck": judging.luck(before, after)},
-        "on_the_simulator": simulated,
+        "on_the_simulator": simulated["on_the_simulator"],
         "thresholds": {"calibration": after.calibration.model_dump()},
     }
-    report = Report("Adapted embedder")
-    report.text(
-        "The box labelled these tracks itself, so the scores are agreement with it, and not accuracy."
-    )
-    report.facts("Results", metrics)
-    report.curves(run.curves())
-    report.facts("Settings", settings.model_dump())
-    run.finish(metrics, str(report))
+    finish_run(run, metrics, results(run, "Adapted embedder", "held-out tracks", metrics, _CAVEAT))

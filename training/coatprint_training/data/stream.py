@@ -1,4 +1,7 @@
-"""Feeds the trainer from a generator, which runs in worker processes beside it."""
+"""Feeds the trainer from a generator, which runs in worker processes beside it.
+
+Each worker imports the generator's module afresh, so those modules leave the networks' libraries out.
+"""
 
 import itertools
 import os
@@ -28,6 +31,10 @@ class _Generated(IterableDataset[Sequence[Floats]]):
         return self.generate(
             np.random.default_rng([*self.seed, first]), itertools.count(first, worker.num_workers)
         )
+
+
+def first_batch(generate: Generate, seed: int) -> Sequence[Floats]:
+    return next(generate(np.random.default_rng(seed), itertools.count()))
 
 
 def stream(generate: Generate, seed: int, first_step: int) -> Iterable[Sequence[Tensor]]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-import torch
 
 from coatprint.arrays import Floats, Image, Rng
 from coatprint.frame import Still
@@ -23,11 +22,10 @@ from coatprint_training.detector.scoring import THRESHOLDS, Scene, Tally, matche
 from coatprint_training.detector.simulated import scenes
 from coatprint_training.report import Report
 from coatprint_training.teacher.model import Teacher
-from coatprint_training.trainer import cpu_has_bfloat16
 
 LOWEST_SCORE = 0.05  # As for COCO's mAP.
 DRAWN = 12
-_RED, _BLUE, _YELLOW = (0, 0, 255), (255, 140, 0), (0, 255, 255)
+_RED, BLUE, YELLOW = (0, 0, 255), (255, 140, 0), (0, 255, 255)
 
 
 class _InTorch(Runner):
@@ -36,9 +34,7 @@ class _InTorch(Runner):
         self._model, self._quick = model, quick
 
     def run_batch(self, batch: Image, profile: int = 0) -> Floats:
-        device = distributed.device().type
-        with torch.autocast(device, enabled=self._quick and (device == "cuda" or cpu_has_bfloat16())):
-            return outputs_of(self._model, batch)
+        return outputs_of(self._model, batch, self._quick)
 
 
 def in_torch(model: Network, weak_score: float = LOWEST_SCORE, quick: bool = False) -> Detector:
@@ -94,7 +90,7 @@ def draw_examples(report: Report, frames: list[Marked], found: list[Scene], sure
         for torso, kind in frames[index].cows:
             draw(image, torso, kind == "headed", _RED)
         for detection, label in pairs[index]:
-            draw(image, detection.torso, detection.head_certainty > 0.5, _BLUE if label else _YELLOW)
+            draw(image, detection.torso, detection.head_certainty > 0.5, BLUE if label else YELLOW)
         report.picture(image)
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from coatprint.errors import CoatprintError
-from coatprint.files import write_atomically
 from coatprint_training import distributed
 from coatprint_training.data.crops import FOLDS, CropSet
 from coatprint_training.embedder.training import train_embedder
@@ -51,10 +50,8 @@ def make_table(table: str, data: CropSet, out: Path, epochs: int | None, chosen:
         rows = [["Cameras", "Dimensions", *(f"{method.capitalize()} (%)" for method in methods)]]
         for size in DIMENSIONS:
             for camera in (None, *filter(None, data.cameras)):
-                name, settings = (
-                    f"camera-{camera}" if camera else "all",
-                    {"dimensions": size, "camera": camera},
-                )
+                name = f"camera-{camera}" if camera else "all"
+                settings = {"dimensions": size, "camera": camera}
                 cells = [
                     metrics(f"{recipe}-{each}-{size}-{name}", recipe=recipe, method=each, **settings)
                     for each in methods
@@ -65,11 +62,13 @@ def make_table(table: str, data: CropSet, out: Path, epochs: int | None, chosen:
         return ""
     report.table(rows)
     data_statistics(report, data)
-    write_atomically(out / f"table-{table}.html", str(report).encode(errors="replace"))
+    report.save(out / f"table-{table}.html")
     return as_text(rows)
 
 
 def _cell(table: str, metrics: dict[str, Any]) -> str:
+    if metrics["accuracy"] is None:  # No cow of the test day has a name that training saw.
+        return "-"
     if table == "1":
         return f"{100 * metrics['accuracy']:.2f}"
     low, high = metrics["sampled_mean_ci95"]

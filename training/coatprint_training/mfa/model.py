@@ -15,6 +15,7 @@ from coatprint_training.runs import Mfa
 VISUAL_PROMPTS = 4
 SHRINKAGE = 2.0  # A direction is damped once one animal's pictures vary by this much along it.
 TELLING, STRESS = 30, 0.7  # So many directions in which the animals differ most count this much more.
+_ADDED_LATER = ("tuned.pool.salience", "whitening")
 
 
 class _Stem(nn.Module):
@@ -24,10 +25,8 @@ class _Stem(nn.Module):
         super().__init__()
         vision, self._is_clip = model.vision_model, model.config.model_type == "clip"
         theirs = vision.embeddings
-        places, columns, rows = (
-            theirs.position_embedding.weight,
-            *(side // theirs.patch_size for side in size),
-        )
+        places = theirs.position_embedding.weight
+        columns, rows = (side // theirs.patch_size for side in size)
         if (columns * theirs.patch_size, rows * theirs.patch_size) != size:
             raise CoatprintError(f"This backbone needs a --size in multiples of {theirs.patch_size}.")
         grid = places[int(self._is_clip) :].T.unflatten(1, (round(theirs.num_patches**0.5), -1))
@@ -142,9 +141,8 @@ class ImageEncoder(nn.Module):
             kept = max(0, len(blocks) - mfa.tuned_blocks)
             self.frozen = nn.Sequential(stem, *blocks[:kept])
             self.tuned = Tuned(nn.Identity(), blocks[kept:], _Pool(model), guidance)
-        self.neck = nn.BatchNorm1d(
-            width + self.text_width, affine=False
-        ).eval()  # Until trained, it does nothing.
+        # Until they are trained, these two do nothing.
+        self.neck = nn.BatchNorm1d(width + self.text_width, affine=False).eval()
         self.whitening = nn.Buffer(torch.eye(width + self.text_width))
         self.frozen.requires_grad_(False)
         self.tuned.requires_grad_(True)
@@ -169,3 +167,10 @@ class ImageEncoder(nn.Module):
         damping = directions * (SHRINKAGE / (SHRINKAGE + variances)).sqrt() @ directions.T
         telling = torch.linalg.svd(means @ damping, full_matrices=False).Vh[: min(TELLING, len(sums) - 1)]
         self.whitening = (damping + STRESS * damping @ telling.T @ telling).float()
+
+
+def migrated(weights: dict[str, Tensor], fresh: ImageEncoder) -> dict[str, Tensor]:
+    """The first runs have no salience and no whitening. Those of a `fresh` encoder change nothing."""
+    if weights.keys().isdisjoint(_ADDED_LATER):
+        return weights | {name: fresh.state_dict()[name] for name in _ADDED_LATER}
+    return weights

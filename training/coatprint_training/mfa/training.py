@@ -19,12 +19,13 @@ from coatprint_training.data.stream import stream
 from coatprint_training.mfa import scoring
 from coatprint_training.mfa.adapter import at_unit_scale
 from coatprint_training.mfa.backbone import CLIP, Backbone, load_backbone
-from coatprint_training.mfa.batches import Batches, Tokens, choose, features_of, plain_tokens
+from coatprint_training.mfa.batches import Batches, choose
 from coatprint_training.mfa.learner import Learner
 from coatprint_training.mfa.model import ImageEncoder
 from coatprint_training.mfa.photos import TRAIN, Photos
 from coatprint_training.mfa.recipes import settle
 from coatprint_training.mfa.texts import PromptLearner, encode_all, texts_of
+from coatprint_training.mfa.tokens import Tokens, features_of, plain_tokens
 from coatprint_training.mfa.words import Words
 from coatprint_training.runs import Progress, Run, Settings
 from coatprint_training.trainer import fit
@@ -153,13 +154,10 @@ def _tune(
     kept = {index: at_hand[each.hash] for index, each in enumerate(train) if each.hash in at_hand}
 
     def batches(first_step: int) -> Iterator[list[Tensor]]:
-        rng, tokens = (
-            np.random.default_rng([settings.seed, first_step]),
-            Tokens(encoder, settings.bfloat16, kept),
-        )
-        for pictures, chosen in stream(
-            Batches(train, settings.batch, input_of(encoder)), settings.seed, first_step
-        ):
+        rng = np.random.default_rng([settings.seed, first_step])
+        tokens = Tokens(encoder, settings.bfloat16, kept)
+        disguised = Batches(train, settings.batch, input_of(encoder))
+        for pictures, chosen in stream(disguised, settings.seed, first_step):
             metadata = [texts.named[kind[chosen]], texts.keys[situation[chosen]]] if learner.mfa else []
             yield [tokens.of_batch(rng, pictures, chosen), animals[chosen], texts.plain, *metadata]
 
