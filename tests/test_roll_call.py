@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from barnyard import DAY
-from coatprint.herd import pairing
+from coatprint.herd import pairing, settling
 from coatprint.herd.routes import HORIZON
 from coatprint.herd.verdicts import Merged
 from pasture import AXES, Farm, like
@@ -61,6 +61,69 @@ def test_a_fair_view_is_the_missing_cow_once_the_camera_is_quiet(parlour):
     assert farm.name_of(passages[3]) == parlour.ids[3]
     farm.restart()
     assert not farm.herd.is_due(math.inf)
+
+
+class SlicedRoll:
+    """A milking with five fair views, whose roll takes a slice for each step."""
+
+    def __init__(self, parlour):
+        self.farm, self.ids = parlour.farm, [parlour.ids[cow] for cow in range(5)]
+        passages = list(parlour.queue({cow: like(AXES[cow], 0.56, 100 + cow) for cow in range(5)}).values())
+        for each in passages:
+            self.farm.end(each)
+        self.left_over, self.time = passages[:5], each.stay.end + HORIZON
+
+    @property
+    def names(self):
+        return [self.farm.name_of(each) for each in self.left_over]
+
+    def slices(self):
+        """Yield after each slice, and until the roll is over."""
+        while self.farm.herd.is_due(self.time):
+            self.farm.hear(self.farm.herd.catch_up(self.time))
+            assert not self.farm.herd.is_due(self.time)  # The other cameras' frames of that moment.
+            self.farm.assert_subscriber_agrees()
+            self.time += 0.2
+            yield
+
+
+@pytest.fixture
+def roll(parlour, monkeypatch):
+    monkeypatch.setattr(settling, "SLICE", 1)
+    return SlicedRoll(parlour)
+
+
+def test_a_roll_is_called_in_slices(roll):
+    named = [5 - roll.names.count(None) for _ in roll.slices()]
+    assert sorted(set(named)) == [0, 1, 2, 3, 4, 5]
+    assert roll.names == roll.ids
+
+
+@pytest.mark.parametrize("named", [0, 2])
+def test_a_roll_that_a_restart_cuts_short_is_called_again(roll, named):
+    next(True for _ in roll.slices() if roll.names.count(None) == 5 - named)
+    roll.farm.see(AXES[40], at=roll.time, camera="yard")  # The milking is no longer among the latest.
+    roll.farm.restart()
+    list(roll.slices())
+    assert roll.names == roll.ids
+    roll.farm.restart()
+    assert not roll.farm.herd.is_due(roll.time + 1)
+
+
+@pytest.mark.parametrize("after", [COWS + 3, COWS + 6], ids=["weighing", "weighed"])
+def test_a_roll_respects_what_the_herd_has_decided_between_its_slices(roll, after):
+    farm, slices = roll.farm, roll.slices()
+    list(itertools.islice(slices, after))
+    register = farm.herd.register
+    register.move(farm.store.visit_of(roll.left_over[0].stay.track), other := farm.store.cows()[9])
+    register.merge(farm.store.cows()[20:22])  # Another cow takes that row of the gallery.
+    farm.hear(register.report())
+    beside = farm.visit(AXES[1], at=roll.left_over[1].stay.start + 1)
+    assert farm.end(beside).cow == roll.ids[1]
+    farm.see(AXES[40], at=roll.time, camera="yard")
+    list(slices)
+    assert (roll.names[0], roll.names[2:]) == (other, roll.ids[2:])
+    assert roll.names[1] != roll.ids[1]
 
 
 def test_a_faint_view_of_a_missing_cow_gets_neither_her_name_nor_a_second_id(parlour):
@@ -132,6 +195,14 @@ def test_an_id_from_this_milking_is_merged_into_the_missing_cow(parlour):
     assert Merged(second, parlour.ids[3]) in farm.history
 
 
+def finished(work):
+    while True:
+        try:
+            next(work)
+        except StopIteration as end:
+            return end.value
+
+
 @given(st.integers(0, 999))
 def test_no_pair_is_taken_for_much_surer_than_a_full_count_makes_it(seed):
     odds = np.exp(np.random.default_rng(seed).normal(0, 3, (3, 4)))
@@ -140,6 +211,6 @@ def test_no_pair_is_taken_for_much_surer_than_a_full_count_makes_it(seed):
         for cows in itertools.product([None, *range(4)], repeat=3)
         if len({*cows} - {None}) == len(cows) - cows.count(None)
     }
-    for row, (cow, chance) in pairing.likeliest_pairs(odds).items():
+    for row, (cow, chance) in finished(pairing.likeliest_pairs(odds)).items():
         exact = sum(each for cows, each in weights.items() if cows[row] == cow) / sum(weights.values())
         assert chance < 0.95 or exact > 0.9

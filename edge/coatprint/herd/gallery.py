@@ -1,5 +1,6 @@
 """The vectors of each enrolled cow, held as one array so that a match is one product."""
 
+import copy
 from collections.abc import Collection, Iterable
 
 import numpy as np
@@ -20,6 +21,11 @@ class Gallery:
         self._vectors: Floats = np.zeros((16, MAX_LOOKS, dimensions), np.float32)
         self._looks: Floats = np.zeros((16, MAX_LOOKS), np.int64)  # 0 is an empty place.
         self._owners: dict[int, tuple[str, float]] = {}  # Each look's cow and time.
+
+    def copy(self) -> "Gallery":
+        other = copy.copy(self)
+        vars(other).update({name: part.copy() for name, part in vars(self).items()})
+        return other
 
     def rows(self, cows: Iterable[str]) -> list[int]:
         return [self._rows[cow] for cow in cows if cow in self._rows]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coatprint.arrays import Floats
+from coatprint.herd.slices import PAIRS_A_UNIT, Work
 
 DOUBT = 2.0  # As if so many more cows had stayed away, and as many more strangers had come.
 MAX_WEIGHT = 1.0  # Being missing is no reason in itself: her coat must still give all the odds.
@@ -17,7 +18,7 @@ class Pairing(NamedTuple):
     strange: Floats  # [passes]: that she is a stranger, if she is none of these cows.
 
 
-def weighed(likeness: Floats, to_others: Floats, known: int, unknown: int) -> Pairing:
+def weighed(likeness: Floats, to_others: Floats, known: int, unknown: int) -> Work[Pairing]:
     """Take the coats' odds, for each missing cow and for all others together, and add what the count says.
 
     Of a round's passes, `known` found their cows and `unknown` did not. The more that are found, the more
@@ -31,30 +32,32 @@ def weighed(likeness: Floats, to_others: Floats, known: int, unknown: int) -> Pa
         strangers, absent = max(0, unknown - found) + DOUBT, likeness.shape[1] - found + DOUBT
         strange = strangers / (strangers + to_others)
         odds = likeness * min(MAX_WEIGHT, (known + found) / absent / strangers / scale) * strange[:, None]
-        before, found = found, float(chances_of(odds).sum())
+        before, found = found, float((yield from chances_of(odds)).sum())
         if abs(found - before) < 0.02 * strangers:
             break
     return Pairing(odds, strange)
 
 
-def chances_of(odds: Floats) -> Floats:
+def chances_of(odds: Floats) -> Work[Floats]:
     """Return each pair's probability, by belief propagation (Williams and Lau 2014).
 
     `handoff` counts exactly, which only a few rivals allow.
     """
     free = np.ones_like(odds)  # How free each cow is of all other passes.
     for _ in range(_EXCHANGES):
+        yield odds.size // PAIRS_A_UNIT
         wishes = odds / (1 + _of_others(odds * free, axis=1))
         free = 1 / (1 + _of_others(wishes, axis=0))
+    yield odds.size // PAIRS_A_UNIT
     return np.asarray(odds * free / (1 + (odds * free).sum(axis=1, keepdims=True)))
 
 
-def likeliest_pairs(odds: Floats) -> dict[int, tuple[int, float]]:
+def likeliest_pairs(odds: Floats) -> Work[dict[int, tuple[int, float]]]:
     """Return, for the passes that have one, the probable cow and her probability.
 
     Belief propagation all but ignores that two look-alikes may have each other's cow, so that is added.
     """
-    chances = chances_of(odds)
+    chances = yield from chances_of(odds)
     passes, cows = np.nonzero(chances > 0.5)
     crossed = odds[np.ix_(passes, cows)] / odds[passes, cows][:, None]
     sure = chances[passes, cows] / (crossed * crossed.T).sum(axis=1)

@@ -14,6 +14,7 @@ from coatprint.herd.register import Register
 from coatprint.herd.rollcall import RollCall
 from coatprint.herd.rounds import Rounds
 from coatprint.herd.routes import HORIZON
+from coatprint.herd.slices import SLICE, SLICE_SECONDS, Work
 from coatprint.herd.store import RELOADED, Record
 from coatprint.herd.tagging import Tagging
 from coatprint.herd.unnamed import UNNAMED_LOOKS, Unnamed
@@ -44,6 +45,8 @@ class Settler:
         self._rounds, self._deferred = Rounds(self._store), deque[int](maxlen=DEFERRED_LOOKS)
         self._recall()
         self._roll = RollCall(weigher, register, self._duplicates, self._unnamed)
+        self._calling: Work[None] | None = None
+        self._last_slice = -math.inf
 
     def _recall(self) -> None:
         """Take up the latest visits, and those that still lack a name."""
@@ -66,17 +69,35 @@ class Settler:
         return {look.id for visit in self._waiting for look in visit.looks} | {*self._deferred}
 
     def is_due(self, time: float) -> bool:
-        return any(due <= time for due in self._waiting.values()) or bool(self._rounds.over(time))
+        return any(due <= time for due in self._waiting.values()) or self._is_slice_due(time)
+
+    def _is_slice_due(self, time: float) -> bool:
+        if self._calling:  # The time may go back, since each camera has its own lag.
+            return abs(time - self._last_slice) >= SLICE_SECONDS
+        return self._rounds.is_due(time)
 
     def catch_up(self, time: float, call_rolls: bool) -> None:
         """Decide about newcomers who have not reached their next camera, and about rounds that are over."""
         for visit in [visit for visit, due in self._waiting.items() if due <= time]:
             if visit in self._waiting:
                 self.bind_tags(self.settle(visit, time))
-        for camera in self._rounds.over(time) if call_rolls else ():
-            self._review_tags(each.stay.track for each in self._roll.call(self._rounds.close(camera)))
-            if not self._rounds.over(math.inf):
-                self._deferred.clear()
+        if call_rolls and self._is_slice_due(time):
+            self._call_rolls(time)
+
+    def _call_rolls(self, time: float) -> None:
+        """Do one slice, or everything at the end of time."""
+        self._last_slice, effort_left = time, SLICE if time < math.inf else math.inf
+        while effort_left > 0 and self._rounds.is_due(time):
+            self._calling = self._calling or self._roll.call(self._rounds.begin(time))
+            for effort in self._calling:
+                if (effort_left := effort_left - effort) <= 0:
+                    break
+            else:
+                self._calling = None
+                self._rounds.end()
+            self._review_tags(each.stay.track for each in self._roll.take_named())
+        if not self._rounds.is_due(math.inf):
+            self._deferred.clear()
 
     def act_on(self, findings: Findings) -> None:
         """Carry out an audit, as far as it still holds, and try all unnamed visits again."""
@@ -98,11 +119,7 @@ class Settler:
         """Give these sightings to the cow that they surely show, or else to a new one."""
         if not (looks := [record.look for record in records if record.look]):
             return
-        ids, met = (
-            [look.id for look in looks],
-            {cow for each in records for cow in self._store.companions(each.stay)},
-        )
-        others = {*met, str(records[0].cow)}
+        ids, others = [look.id for look in looks], {*self._store.companions_of(records), str(records[0].cow)}
         odds = mixed((1, self._recogniser.likeness(look.vector, ids, others).odds) for look in looks)
         cow, chance = likeliest(self._recogniser.chances(odds))
         if chance >= LEARN_AT:

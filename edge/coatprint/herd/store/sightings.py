@@ -73,6 +73,9 @@ class Sightings(Table):
         )
         return {cow for (cow,) in rows}
 
+    def companions_of(self, records: Iterable[Record]) -> set[str]:
+        return {cow for each in records for cow in self.companions(each.stay)}
+
     def tracks_near(self, cow: str, time: float, reach: float) -> dict[str, str]:
         """Return her tracks that ended within `reach` seconds of a time, each with its camera."""
         query = f"SELECT track, camera FROM sightings WHERE {HERS} AND end BETWEEN ?2 - ?3 AND ?2 + ?3"
