@@ -1,6 +1,7 @@
 """`coatprint detect` and `embed`, and the bundles that they load."""
 
 import json
+import os
 import shutil
 
 import cv2
@@ -82,7 +83,7 @@ def test_a_bad_picture_is_one_line_and_keeps_the_old_output(tmp_path, content):
     if content is not None:
         (tmp_path / "bad.png").write_bytes(content)
     (tmp_path / "old.npy").write_text("old")
-    assert "bad.png" in error_line("detect", tmp_path / "bad.png")
+    assert "bad.png" in error_line("detect", tmp_path / "bad.png", name="coatprint")  # It silences OpenCV.
     assert "bad.png" in error_line("embed", "--out", tmp_path / "old.npy", tmp_path / "bad.png")
     assert (tmp_path / "old.npy").read_text() == "old"
 
@@ -135,3 +136,14 @@ def test_a_second_find_is_dropped_and_a_torso_on_a_head_is_doubted():
         "beside": [0.9, 0.6],
         "behind": [0.9, 0.6],
     }
+
+
+def test_embed_writes_into_a_pipe_or_through_a_link_and_replaces_neither(tmp_path):
+    cv2.imwrite(crop := str(tmp_path / "crop.png"), np.eye(48, 96, dtype=np.uint8))
+    os.mkfifo(pipe := tmp_path / "pipe")
+    (link := tmp_path / "link").symlink_to("vectors.npy")
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        for out in (pipe, link):
+            coatprint("embed", "--out", out, crop)
+        assert reader.read() == (tmp_path / "vectors.npy").read_bytes()
+    assert (pipe.is_fifo(), link.is_symlink(), np.load(link).shape) == (True, True, (1, 128))

@@ -1,4 +1,4 @@
-"""Writing a file so that a crash leaves the old one or the new one."""
+"""Writing output, so that a crash leaves the old file or the new one, and no other work is overwritten."""
 
 import os
 from pathlib import Path
@@ -7,6 +7,10 @@ from coatprint.errors import CoatprintError
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced by a file.
+        path.write_bytes(content)
+        return
+    path = Path(os.path.realpath(path))  # Nor must a link, such as /dev/stdout.
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     with partial.open("wb") as file:
