@@ -81,6 +81,17 @@ def test_every_command_finds_the_usual_file(tmp_path, monkeypatch):
     assert str(folder / "state") in error_line("events")
 
 
+@pytest.mark.parametrize("arguments", ["events", "detect a.png", "embed --out a.npy a.png", "herd list"])
+def test_a_command_takes_the_settings_file_of_its_box(tmp_path, arguments):
+    file = written(tmp_path, "stat = 'herd'")
+    assert "farm.toml, line 1" in error_line(*arguments.split(), "--config", file)
+
+
+@pytest.mark.parametrize("time", ["9999-12-31T23:59:59-10:00", "0001-01-01T00:00+10:00", "yesterday"])
+def test_a_time_that_cannot_be_is_one_line(time):
+    assert "like 2026" in error_line("events", "--until", time, status=2)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -4,6 +4,7 @@ from typing import Literal
 
 Device = Literal["auto", "cpu", "cuda", "tensorrt"]
 Decoding = Literal["auto", "software", "nvdec", "jetson", "gstreamer"]
+RecordedType = Literal["sighting", "cow", "merge", "correction"]
 CameraState = Literal[
     "connecting", "unreachable", "login_refused", "waiting_for_key_frame", "stalled", "frozen", "too_dark",
     "overloaded", "healthy", "idle", "stopped",

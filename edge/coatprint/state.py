@@ -190,14 +190,14 @@ def reading(folder: Path, may_be_new: bool = False, up_to_date: bool = False) ->
         yield database
 
 
-def upgraded(folder: Path) -> Path:
-    """Migrate the state of an earlier release, unless that release is running on it."""
+def reading_upgraded(folder: Path) -> AbstractContextManager[sqlite3.Connection]:
+    """First migrate the state of an earlier release, unless that release is running on it."""
     with reading(folder) as database:
         is_behind = schema_version(database) < len(MIGRATIONS)
     if is_behind:
         with suppress(InUse), writing(folder):
             pass
-    return folder
+    return reading(folder, up_to_date=True)
 
 
 def connect(folder: Path) -> sqlite3.Connection:

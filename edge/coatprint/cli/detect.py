@@ -15,7 +15,8 @@ log = logging.getLogger(__name__)
 
 def main(options: argparse.Namespace) -> None:
     torso_length = torso_length_flag(options.torso_length)
-    settings = load_settings(models=options.models, state=options.state, device=options.device)
+    flags = {name: getattr(options, name) for name in ("models", "state", "device")}
+    settings = load_settings(options.config, **flags)
     detector = load_detector(settings, active_in(settings.state))
     for name in options.images:
         still = Still(read_picture(name))

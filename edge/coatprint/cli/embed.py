@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 
 
 def main(options: argparse.Namespace) -> None:
-    settings = load_settings(models=options.models, state=options.state, device=options.device)
+    flags = {name: getattr(options, name) for name in ("models", "state", "device")}
+    settings = load_settings(options.config, **flags)
     embedder = load_embedder(settings, active_in(settings.state))
     content = io.BytesIO()
     np.save(content, embedder(map(read_picture, options.crops)))

@@ -17,7 +17,7 @@ COLUMNS = (
 
 def main(options: argparse.Namespace) -> None:
     wanted = Filter(options.after, options.type, options.cow, options.camera, options.since, options.until)
-    with state.reading(state.upgraded(load_settings(state=options.state).state), up_to_date=True) as database:
+    with state.reading_upgraded(load_settings(options.config, state=options.state).state) as database:
         rows = select(database, wanted)
         if options.format == "jsonl":
             sys.stdout.writelines(f"{payload}\n" for payload, _ in rows)

@@ -35,7 +35,7 @@ def main(options: argparse.Namespace) -> None:
         except CoatprintError as error:
             raise CoatprintError(f"{options.file}: {error} Nothing was imported.") from None
     else:
-        with state.reading(state.upgraded(settings.state), up_to_date=True) as database:
+        with state.reading_upgraded(settings.state) as database:
             if read := {"list": _list, "show": _show, "review": _review, "export": _export}.get(
                 options.action
             ):

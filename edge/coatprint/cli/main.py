@@ -9,16 +9,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
 
-from coatprint.choices import Decoding, Device
+from coatprint.choices import Decoding, Device, RecordedType
 from coatprint.cli.command import Parser, execute, positive
-from coatprint.times import parse_time
+from coatprint.times import format_time, parse_time
 
 
 def time(text: str) -> float:
     try:
-        return parse_time(text)
+        format_time(seconds := parse_time(text))  # In UTC, its year may be out of range.
     except ValueError:
         raise argparse.ArgumentTypeError(f"write {text!r} like 2026-08-14T12:00:00Z") from None
+    return seconds
 
 
 def torso_length(text: str) -> float | list[float]:
@@ -145,7 +146,7 @@ def build_parser() -> Parser:
     events = commands.add_parser("events", help="print the stored record")
     events.add_argument("--format", choices=("jsonl", "csv"), default="jsonl")
     events.add_argument("--after", metavar="SEQ", type=count, default=0, help="only events with a higher seq")
-    events.add_argument("--type", choices=("sighting", "cow", "merge", "correction"), action="append")
+    events.add_argument("--type", choices=get_args(RecordedType), action="append")
     events.add_argument("--cow", metavar="ID", help="only events about this cow, under any of her ids")
     events.add_argument("--camera", metavar="NAME", help="only this camera's sightings")
     events.add_argument("--since", metavar="TIME", type=time)
@@ -195,7 +196,7 @@ def build_parser() -> Parser:
         help="of the simulated camera (default: 1080)",
     )  # fmt: skip
 
-    for command in (install, listing, rollback, backup, restore, web, *herd):
+    for command in (events, detect, embed, install, listing, rollback, backup, restore, web, *herd):
         command.add_argument(
             "--config", metavar="CONFIG.toml", type=Path, help="the settings that `run` is given"
         )

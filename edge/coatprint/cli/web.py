@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 def main(options: argparse.Namespace) -> None:
     settings = load_settings(options.config, state=options.state, http=options.http)
-    with state.reading(state.upgraded(settings.state), up_to_date=True):
+    with state.reading_upgraded(settings.state):
         listen = DEFAULT_LISTEN if settings.http.listen in (None, "off") else str(settings.http.listen)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with serving(settings, Host(Edits(settings).make), listen) as address:

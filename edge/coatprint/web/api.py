@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from threading import Lock, Thread
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlencode
 
 import pydantic
@@ -18,6 +18,7 @@ from pydantic import BeforeValidator, Field
 from werkzeug.exceptions import NotFound, ServiceUnavailable, UnsupportedMediaType
 
 from coatprint import placements, state
+from coatprint.choices import RecordedType
 from coatprint.config import Settings
 from coatprint.drawing import drawn
 from coatprint.errors import CoatprintError
@@ -78,7 +79,7 @@ class _Sightings(_History):
 
 class _Events(_History):
     after: Count = 0
-    type: Literal["sighting", "cow", "merge", "correction"] | None = None
+    type: RecordedType | None = None
 
 
 class _Picture(Strict):
