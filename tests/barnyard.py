@@ -1,15 +1,26 @@
 """Simulated recordings with their truth, and running the real commands on them."""
 
+import contextvars
+import faulthandler
+import gc
 import json
+import logging
+import os
+import signal
 import subprocess
 import sys
+import tempfile
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import av
+import cv2
 import numpy as np
 import pytest
 
+from coatprint.cli.main import main
 from coatprint.simulation.lane import film
 from coatprint.times import parse_time
 from coatprint.video.writing import write_recording
@@ -61,20 +72,65 @@ def after_running(code):
 
 
 def command(name, *arguments, status=0, folder=BIN, first=None, **options):
+    """Run an installed command in a process of its own."""
     program = after_running(first) if first else [folder / name]
     result = subprocess.run([*program, *map(str, arguments)], capture_output=True, text=True, **options)
+    return _checked(result, status)
+
+
+def coatprint(*arguments, status=0, **options):
+    """Run `coatprint` in this process, which saves its imports. The options of `command` start another."""
+    if options:
+        return command("coatprint", *arguments, status=status, **options)
+    with _captured(1, redirect_stdout) as out, _captured(2, redirect_stderr) as err, _process_restored():
+        try:
+            code = contextvars.Context().run(main, list(map(str, arguments)))
+        except SystemExit as end:
+            code = end.code
+        return _checked(subprocess.CompletedProcess(arguments, code, out(), err()), status)
+
+
+def error_line(*arguments, status=1, name=None):
+    """`name` is a command to run in a process of its own."""
+    result = command(name, *arguments, status=status) if name else coatprint(*arguments, status=status)
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+def _checked(result, status):
     assert result.returncode == status, result.stderr
     assert "Traceback" not in result.stderr
     return result
 
 
-def coatprint(*arguments, **options):
-    return command("coatprint", *arguments, **options)
+@contextmanager
+def _captured(descriptor, redirect):
+    """Yield a way to read all that was written there, by native libraries too."""
+    with tempfile.NamedTemporaryFile("a", buffering=1) as file, redirect(file):
+        before = os.dup(descriptor)
+        os.dup2(file.fileno(), descriptor)
+        try:
+            yield Path(file.name).read_text
+        finally:
+            os.dup2(before, descriptor)
+            os.close(before)
 
 
-def error_line(*arguments, status=1, name="coatprint"):
-    (line,) = command(name, *arguments, status=status).stderr.splitlines()
-    return line
+@contextmanager
+def _process_restored():
+    """Take back what a command does to its process."""
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ))
+        stack.enter_context(mock.patch.object(logging.root, "handlers", []))
+        for logger in (logging.root, logging.getLogger("coatprint")):
+            stack.callback(logger.setLevel, logger.level)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(signal.signal, number, signal.getsignal(number))
+        stack.callback(signal.setitimer, signal.ITIMER_REAL, *signal.getitimer(signal.ITIMER_REAL))
+        stack.callback(faulthandler.unregister, signal.SIGALRM)
+        stack.callback(cv2.setNumThreads, cv2.getNumThreads())
+        stack.callback(gc.unfreeze)
+        yield
 
 
 def read_events(path, kind=None):

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 from contextlib import ExitStack
 
@@ -5,10 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from barnyard import BIN, DAY, DAY_1, after_running, make_clip
+from barnyard import BIN, DAY, DAY_1, after_running, coatprint, make_clip
 from coatprint import state
 from coatprint.simulation.cow import random_cow
 from coatprint.simulation.lane import Lane
+from pasture import Farm
 from servers import Mediamtx, Mosquitto, Subscriber, program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -54,6 +56,33 @@ def second_day(tmp_path_factory, herd):
     return make_clip(
         tmp_path_factory.mktemp("clips") / "day2.mp4", lane, herd, [3, 5, 1, 4, 0, 2], DAY_1 + DAY
     )
+
+
+@pytest.fixture(scope="session")
+def short_day(tmp_path_factory, herd):
+    """One cow of the first day and a newcomer, for tests that need only some cows to pass."""
+    path = tmp_path_factory.mktemp("clips") / "short.mp4"
+    return make_clip(path, Lane(seed=1, speed=1.5), herd, [1, 4], DAY_1 + DAY)
+
+
+@pytest.fixture(scope="session")
+def first_run(tmp_path_factory, first_day):
+    """A folder with the `state` and the `events` of a run on the first day. Tests only read it."""
+    folder = tmp_path_factory.mktemp("first-run")
+    (folder / "farm.toml").write_text("state = 'state'\nevents = 'events'")
+    coatprint("run", folder / "farm.toml", f"--camera=lane={first_day.path}")
+    return folder
+
+
+@pytest.fixture
+def four_cows(tmp_path, first_run):
+    """The default state, as the first day left it."""
+    return shutil.copytree(first_run / "state", tmp_path / "default-state/coatprint")
+
+
+@pytest.fixture
+def farm(database):
+    return Farm(database)
 
 
 @pytest.fixture

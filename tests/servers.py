@@ -1,6 +1,7 @@
 """Real Mosquitto and mediamtx on loopback, a subscriber, and a camera that streams a file."""
 
 import base64
+import functools
 import getpass
 import hashlib
 import json
@@ -23,6 +24,8 @@ from coatprint.messaging.embedded import HOST, free_port
 INSTALLED = Path(__file__).parent.parent / ".servers"
 FOLDERS = ("bin", "mosquitto/bin", "mosquitto/sbin", "mediamtx/bin")
 PASSWORD = "s3cr@t/#?%-marker"  # No colon, which mediamtx cannot take.
+
+_matches = functools.cache(mqtt.topic_matches_sub)  # Tests poll all messages 20 times a second.
 
 
 def program(name):
@@ -176,11 +179,7 @@ class Subscriber:
 
     def on(self, pattern):
         """Return the payloads that came on topics under coatprint/{box}/."""
-        matching = [
-            each
-            for each in list(self.messages)
-            if mqtt.topic_matches_sub(f"coatprint/+/{pattern}", each.topic)
-        ]
+        matching = [each for each in list(self.messages) if _matches(f"coatprint/+/{pattern}", each.topic)]
         return [json.loads(each.payload) if each.payload else None for each in matching]
 
     def states(self, camera):

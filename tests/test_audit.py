@@ -4,12 +4,7 @@ import numpy as np
 import pytest
 
 from coatprint.herd.audit import Findings, audit, looks_to_audit
-from pasture import AXES, CALIBRATION, Farm, like
-
-
-@pytest.fixture
-def farm(database):
-    return Farm(database)
+from pasture import AXES, CALIBRATION, like
 
 
 def audited(farm, seen_now):

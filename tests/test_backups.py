@@ -13,17 +13,9 @@ from coatprint.messaging.outbox import Outbox
 from ledger import Ledger
 
 
-@pytest.fixture(scope="module")
-def after_a_day(tmp_path_factory, first_day):
-    folder = tmp_path_factory.mktemp("farm")
-    (settings := folder / "farm.toml").touch()
-    coatprint("run", settings, "--state", folder / "state", "--camera", f"lane={first_day.path}")
-    return folder / "state"
-
-
 @pytest.fixture
-def folder(tmp_path, after_a_day):
-    return shutil.copytree(after_a_day, tmp_path / "state")
+def folder(four_cows):
+    return four_cows
 
 
 def record(folder):
@@ -81,7 +73,7 @@ def test_old_backups_go_only_when_a_whole_one_has_come(tmp_path, folder):
 
 @pytest.mark.parametrize(("table", "copies"), [("looks", 0), ("crops", 2), (None, 1)])
 def test_a_damaged_database_is_set_aside_and_the_box_goes_on(
-    folder, second_day, mosquitto, subscriber, table, copies
+    folder, short_day, mosquitto, subscriber, table, copies
 ):
     before = record(folder)
     for _ in range(copies):
@@ -90,7 +82,7 @@ def test_a_damaged_database_is_set_aside_and_the_box_goes_on(
         ruin(max((folder / "backups").iterdir()), "crops")
     ruined = ruin(folder, table) if table else b"ruined" * 999
     (folder / state.DATABASE).write_bytes(ruined)
-    run = ("run", "--state", folder, "--camera", f"lane={second_day.path}")
+    run = ("run", "--state", folder, "--camera", f"lane={short_day.path}")
     assert "was moved to" in coatprint(*run, status=1).stderr.splitlines()[-1]
     (aside,) = folder.glob("damaged-*")
     assert b"ruined" * 600 in (aside / state.DATABASE).read_bytes()
@@ -119,10 +111,10 @@ def flip(folder, text, which):
     (folder / state.DATABASE).write_bytes(content[:at] + b"!" + content[at + 1 :])
 
 
-def test_damage_inside_an_event_or_an_index_is_found(folder, first_day, mosquitto):
+def test_damage_inside_an_event_or_an_index_is_found(folder, short_day, mosquitto):
     flip(folder, '"type":"sighting"', "first")
     assert "damaged" in error_line("backup", "--state", folder)
-    run = ("run", "--state", folder, "--camera", f"lane={first_day.path}", "--broker", mosquitto.url)
+    run = ("run", "--state", folder, "--camera", f"lane={short_day.path}", "--broker", mosquitto.url)
     assert "was moved to" in coatprint(*run, status=1).stderr
     coatprint(*run)
     flip(folder, record(folder)[-1]["id"], "last")

@@ -31,11 +31,6 @@ from pasture import AXES, CROP, Farm, like
 from servers import StreamingCamera, wait_for
 
 
-@pytest.fixture
-def farm(database):
-    return Farm(database)
-
-
 def read(farm, vector, tag):
     farm.play([passage := farm.visit(vector)], [(passage, tag)])
     return passage

@@ -49,11 +49,6 @@ class Milking:
 
 
 @pytest.fixture
-def farm(database):
-    return Farm(database)
-
-
-@pytest.fixture
 def milking(farm):
     return Milking(farm)
 

@@ -4,7 +4,6 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,11 +13,6 @@ from coatprint.herd.recognition import Recogniser
 from coatprint.herd.verdicts import NAME_AT, Corrected, Merged, Passage
 from coatprint.tracking.coat import mean_vector
 from pasture import AXES, CALIBRATION, PLAIN, Farm, like
-
-
-@pytest.fixture
-def farm(database):
-    return Farm(database)
 
 
 def test_a_cow_is_new_once_and_known_after_a_restart(farm):

@@ -12,12 +12,7 @@ from barnyard import coatprint, error_line, read_events
 from coatprint.errors import CoatprintError
 from coatprint.herd.edits import Naming, Retagging, Retiring, Undoing
 from coatprint.herd.listing import read_herd, write_herd
-from pasture import AXES, Farm
-
-
-@pytest.fixture
-def farm(database):
-    return Farm(database)
+from pasture import AXES
 
 
 def take_in(farm, tmp_path, text):
@@ -30,7 +25,7 @@ def test_cows_enrolled_from_photos_are_named_at_their_first_pass(tmp_path, first
     with av.open(first_day.path) as video:
         for index, (frame, truth) in enumerate(zip(video.decode(video=0), first_day.truth, strict=True)):
             for cow in (
-                cow for cow in folders if cow in truth and 0.3 < truth[cow].x < 0.7 and index % 4 == 0
+                cow for cow in folders if cow in truth and 0.3 < truth[cow].x < 0.7 and index % 8 == 0
             ):
                 (folder := tmp_path / "photos" / folders[cow]).mkdir(parents=True, exist_ok=True)
                 left, picture = round(truth[cow].x * 640) - 110, frame.to_ndarray(format="bgr24")
@@ -38,7 +33,8 @@ def test_cows_enrolled_from_photos_are_named_at_their_first_pass(tmp_path, first
     result = coatprint("herd", "enrol", tmp_path / "photos", status=1)
     assert result.stdout.count("is enrolled") == 2
     assert result.stderr.endswith("empty, so that cow is not enrolled.\n")
-    assert "gets" in coatprint("herd", "enrol", tmp_path / "photos/Daisy").stdout
+    hint = ("--torso-length", 0.22 * 640 / 250)
+    assert "gets" in coatprint("herd", "enrol", tmp_path / "photos/Daisy", *hint).stdout
     coatprint("herd", "undo")
 
     coatprint("run", f"--camera=lane={second_day.path}", "--events", events := tmp_path / "events")
@@ -46,7 +42,7 @@ def test_cows_enrolled_from_photos_are_named_at_their_first_pass(tmp_path, first
     assert (len(seen), seen[0]["name"], seen[1]["tag"]) == (6, "Daisy", "999000000000012")
     daisy = json.loads(coatprint("herd", "show", "daisy", "--json").stdout)
     assert [each["id"] for each in daisy["sightings"]] == [seen[0]["id"]]
-    assert "no whole cow" in coatprint("herd", "enrol", tmp_path / "photos/empty", status=1).stderr
+    assert "no whole cow" in coatprint("herd", "enrol", tmp_path / "photos/empty", *hint, status=1).stderr
     assert "several cows" in error_line("herd", "enrol", tmp_path / "photos", "--name=All")
 
 

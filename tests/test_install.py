@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -33,17 +34,27 @@ def repository(tmp_path_factory):
     return folder
 
 
-def install(tmp_path, requirement):
-    call(sys.executable, "-m", "venv", tmp_path / "venv")
-    call(tmp_path / "venv/bin/pip", "install", "--no-compile", requirement)
-    return tmp_path / "venv/bin"
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The programs of one new environment for both tests, so that its libraries are unpacked once."""
+    venv.create(environment := tmp_path_factory.mktemp("venv"), symlinks=True)
+    return environment / "bin"
 
 
-def test_from_a_wheel_the_demo_names_the_same_cows_again(tmp_path, repository):
+def pip(folder, *arguments):
+    return call(sys.executable, "-m", "pip", "--python", folder / "python", *arguments)
+
+
+def install(folder, requirement):
+    pip(folder, "uninstall", "--yes", "coatprint")
+    pip(folder, "install", "--no-compile", requirement)
+
+
+def test_from_a_wheel_the_demo_names_the_same_cows_again(tmp_path, repository, folder):
     call(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, repository)
     (wheel,) = tmp_path.glob("*.whl")
-    folder = install(tmp_path, f"{wheel}[cpu]")
-    assert "torch" not in call(folder / "pip", "freeze").replace(str(tmp_path), "")
+    install(folder, f"{wheel}[cpu]")
+    assert "torch" not in pip(folder, "freeze").replace(str(tmp_path), "")
 
     output = coatprint("demo", folder=folder, cwd=tmp_path).stdout
     enrolled, again = (re.findall(rf"(c\w{{13}})  {words}", output) for words in ("new cow", "seen again"))
@@ -57,8 +68,8 @@ def test_from_a_wheel_the_demo_names_the_same_cows_again(tmp_path, repository):
     assert "[cpu,train]" in error_line("starter", name=folder / "coatprint-train")
 
 
-def test_from_a_git_url_a_recording_runs(tmp_path, repository, first_day):
-    folder = install(tmp_path, f"coatprint[cpu] @ git+file://localhost{repository}")
+def test_from_a_git_url_a_recording_runs(tmp_path, repository, folder, first_day):
+    install(folder, f"coatprint[cpu] @ git+file://localhost{repository}")
     coatprint(
         "run", "--camera", f"lane={first_day.path}", "--events", "events.jsonl", folder=folder, cwd=tmp_path
     )

@@ -1,12 +1,13 @@
 """`coatprint models`: changing models on a box that is stopped, running or killed."""
 
+import functools
+import itertools
 import json
+import os
 import shutil
 import signal
 import socket
 import sqlite3
-import subprocess
-import sys
 import time
 from contextlib import closing
 
@@ -15,7 +16,7 @@ import pytest
 
 from barnyard import BIN, coatprint, error_line, read_events
 from coatprint import state
-from coatprint.cli.main import main
+from coatprint.benchmark import film_busy_lane
 from coatprint.inference.bundle import STARTER, Bundle
 from coatprint.models import shelf
 from foreign import blind_detector, reseal, variant
@@ -24,19 +25,9 @@ from servers import StreamingCamera, wait_for
 SAME_FOR_ALL = "Add(vectors, huge)"
 
 
-@pytest.fixture(scope="module")
-def after_day_1(tmp_path_factory, first_day):
-    folder = tmp_path_factory.mktemp("day1")
-    (folder / "none.toml").touch()
-    arguments = ("--state", folder / "state", "--camera", f"lane={first_day.path}")
-    coatprint("run", folder / "none.toml", *arguments, "--events", folder / "events")
-    return folder
-
-
 @pytest.fixture
-def farm(tmp_path, after_day_1):
-    """The default state, with four cows in it."""
-    return shutil.copytree(after_day_1 / "state", tmp_path / "default-state" / "coatprint")
+def farm(four_cows):
+    return four_cows
 
 
 @pytest.fixture(scope="module")
@@ -130,27 +121,24 @@ def test_a_bad_bundle_is_refused_even_with_force(tmp_path, farm, mirrored, cause
     assert not is_reversed(before, stored(farm))
 
 
-def test_an_installed_model_that_rots_can_be_mended_or_rolled_back(tmp_path, farm, mirrored, first_day):
+def test_an_installed_model_that_rots_can_be_mended_or_rolled_back(tmp_path, farm, mirrored, short_day):
     coatprint("models", "install", mirrored)
     for remedy in (("install", mirrored), ("rollback",)):
         if remedy == ("rollback",):  # The install before this one has the same embedder.
             coatprint("models", "install", blind_detector(tmp_path / "detector"), "--force")
         cut(next(farm.glob("models/*/embedder.onnx")))
-        assert "models rollback" in error_line("run", "--camera", f"lane={first_day.path}")
+        assert "models rollback" in error_line("run", "--camera", f"lane={short_day.path}")
         coatprint("models", *remedy)
-        coatprint("run", "--camera", f"lane={first_day.path}")
+        coatprint("run", "--camera", f"lane={short_day.path}")
     assert [status for status, _ in listed()] == ["rolled back", "rolled back", "active"]
 
 
 def test_roles_change_apart_and_old_bundles_are_cleared(tmp_path, mirrored):
     farm = tmp_path / "default-state" / "coatprint"
     detector = blind_detector(tmp_path / "detector")
-    assert main(["models", "install", str(mirrored)]) == 0
+    coatprint("models", "install", mirrored)
     for score in range(7):
-        assert (
-            main(["models", "install", str(reseal(detector, detector={"sure_score": 0.4 + score / 100}))])
-            == 0
-        )
+        coatprint("models", "install", reseal(detector, detector={"sure_score": 0.4 + score / 100}))
     active = shelf.active_in(farm)
     assert shelf.stored_bundle(farm, active.detector).manifest.detector.sure_score == pytest.approx(0.46)
     assert shelf.stored_bundle(farm, active.embedder).manifest.detector is None
@@ -158,7 +146,7 @@ def test_roles_change_apart_and_old_bundles_are_cleared(tmp_path, mirrored):
 
 
 @pytest.mark.parametrize("version", range(1, len(state.MIGRATIONS)))
-def test_a_state_of_an_earlier_schema_opens_whole(tmp_path, farm, mirrored, second_day, version):
+def test_a_state_of_an_earlier_schema_opens_whole(tmp_path, farm, mirrored, short_day, version):
     before = stored(farm)
     (farm / state.DATABASE).rename(tmp_path / "newest")
     with closing(sqlite3.connect(farm / state.DATABASE)) as database:
@@ -174,8 +162,9 @@ def test_a_state_of_an_earlier_schema_opens_whole(tmp_path, farm, mirrored, seco
     assert listed() == [("active", "starter")]
     coatprint("models", "install", mirrored)
     assert is_reversed(before, stored(farm))
-    coatprint("run", "--camera", f"lane={second_day.path}", "--events", tmp_path / "events")
-    assert {each["cow"] for each in read_events(tmp_path / "events", "sighting")} > set(before)
+    coatprint("run", "--camera", f"lane={short_day.path}", "--events", tmp_path / "events")
+    known, new = read_events(tmp_path / "events", "sighting")[-2:]
+    assert (known["cow"], new["status"]) == (list(before)[1], "new")
 
 
 def test_a_backup_holds_the_herd_and_its_models(tmp_path, farm, mirrored):
@@ -185,39 +174,45 @@ def test_a_backup_holds_the_herd_and_its_models(tmp_path, farm, mirrored):
     assert not is_reversed(stored(farm), stored(tmp_path / "copy"))
     coatprint("models", "rollback", "--state", tmp_path / "copy")
     assert listed() == [("active", "mirrored"), ("earlier", "starter")]
-    assert "in the way" in error_line("backup", "--out", tmp_path / "copy")
+    assert "is not empty" in error_line("backup", "--out", tmp_path / "copy")
 
 
-KILLED_AT_A_STATEMENT = """
-import itertools, os, signal, sys
+FROZEN_AT_EACH_WRITE = """
+import os, signal
 from coatprint import state
-from coatprint.cli.main import main
-
-connect, writes = state.connect, itertools.count()
 
 def trace(statement):
-    if not statement.startswith(("SELECT", "PRAGMA")) and next(writes) == int(sys.argv[1]):
-        os.kill(os.getpid(), signal.SIGKILL)
+    if not statement.startswith(("SELECT", "PRAGMA")):
+        os.kill(os.getpid(), signal.SIGSTOP)
 
+connect = state.connect
 state.connect = lambda folder: (database := connect(folder), database.set_trace_callback(trace))[0]
-main(sys.argv[2:])
-os.kill(os.getpid(), signal.SIGKILL)
 """
 
 
-def test_a_kill_at_any_write_leaves_the_old_state_or_the_new(farm, mirrored):
+def test_a_kill_at_any_write_leaves_the_old_state_or_the_new(tmp_path, farm, mirrored, background):
+    def writes_of_an_install():
+        """Its process is frozen before each, so its files are what a kill would leave."""
+        install = background("models", "install", mirrored, first=FROZEN_AT_EACH_WRITE)
+        while os.WIFSTOPPED(os.waitpid(install.pid, os.WUNTRACED)[1]):
+            yield install
+            install.send_signal(signal.SIGCONT)
+
+    def is_new(folder):
+        is_active = shelf.active_in(folder).source == "mirrored"
+        assert is_reversed(before, stored(folder)) == is_active
+        return is_active
+
     before = stored(farm)
-    for write in range(20):
-        killed = subprocess.run(
-            [sys.executable, "-c", KILLED_AT_A_STATEMENT, str(write), "models", "install", mirrored],
-            capture_output=True,
-        )
-        assert killed.returncode == -signal.SIGKILL
-        is_new = shelf.active_in(farm).source == "mirrored"
-        assert is_reversed(before, stored(farm)) == is_new
-        if is_new:
-            break
-    assert 8 < write < 19
+    killed = next(itertools.islice(writes_of_an_install(), 5, None))
+    killed.kill()
+    assert (killed.wait(), is_new(farm)) == (-signal.SIGKILL, False)
+    left = [
+        is_new(shutil.copytree(farm, tmp_path / str(write), ignore=shutil.ignore_patterns("*.onnx")))
+        for write, _ in enumerate(writes_of_an_install())
+    ]
+    assert 8 < left.count(False) < 19
+    assert is_new(farm)
 
 
 def test_a_running_box_switches_without_dropping_its_camera(
@@ -275,12 +270,13 @@ def test_a_box_outlives_bad_requests_and_says_when_an_install_would_not_count(
     coatprint("models", "install", mirrored)  # The socket that it left is no obstacle.
 
 
-def test_bench_times_every_stage(first_day):
+def test_bench_times_every_stage(short_day, monkeypatch):
+    monkeypatch.setattr("coatprint.cli.bench.film_busy_lane", functools.partial(film_busy_lane, cows=1))
     report = json.loads(coatprint("bench", "--json", "--height", 180).stdout)
     assert list(report["stages"]) == ["decode", "scale", "detect", "track", "crop", "embed", "name"]
     assert all(stage["ms_each"] > 0 < stage["each_second"] <= 6 for stage in report["stages"].values())
     assert report["cameras"] == pytest.approx(0.7 * report["times_real_time"], abs=1.1)
-    assert "This box can carry" in coatprint("bench", "--video", first_day.path).stdout
+    assert "This box can carry" in coatprint("bench", "--video", short_day.path).stdout
     assert "is not a video" in error_line("bench", "--video", BIN / "coatprint")
 
 

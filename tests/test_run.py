@@ -33,13 +33,10 @@ def run(folder, clip, *more, events="events.jsonl"):
 
 
 @pytest.fixture(scope="module")
-def two_days(tmp_path_factory, first_day, second_day):
-    folder = tmp_path_factory.mktemp("farm")
-    (folder / "none.toml").touch()
-    for day, clip in enumerate((first_day, second_day), 1):
-        run(folder, clip, folder / "none.toml", events=f"day{day}.jsonl")
-        if day == 1:
-            shutil.copytree(folder / "state", folder / "after-day-1")
+def two_days(tmp_path_factory, first_run, second_day):
+    folder = shutil.copytree(first_run, tmp_path_factory.mktemp("farm"), dirs_exist_ok=True)
+    (folder / "events").rename(folder / "day1.jsonl")
+    run(folder, second_day, folder / "farm.toml", events="day2.jsonl")
     return folder
 
 
@@ -92,12 +89,12 @@ def test_live_identities_are_timely_true_and_end(two_days, second_day):
             assert next(time for time, event in timed if event["cow"]) - whole < 1.5
 
 
-def test_the_same_recording_counts_once_even_as_a_copy(tmp_path, first_day):
-    first, _ = run(tmp_path, first_day)
-    again, message = run(tmp_path, shutil.copy(first_day.path, tmp_path / "copy.mp4"))
-    assert again == first
+def test_the_same_recording_counts_once_even_as_a_copy(tmp_path, first_run, first_day):
+    shutil.copytree(first_run, tmp_path, dirs_exist_ok=True)
+    again, message = run(tmp_path, shutil.copy(first_day.path, tmp_path / "copy.mp4"), events="events")
+    assert again == read_events(first_run / "events", "sighting")
     assert "analysed before" in message
-    later, _ = run(tmp_path, first_day, "--start", "2026-09-01 06:00+02:00")
+    later, _ = run(tmp_path, first_day, "--start", "2026-09-01 06:00+02:00", events="events")
     assert [(each["status"], each["time"][:13]) for each in later[4:]] == [("known", "2026-09-01T04")] * 4
 
 
@@ -134,17 +131,17 @@ def test_a_cut_off_recording_yields_the_cows_before_the_cut(tmp_path, first_day,
     assert set(by_cow(first_day, run(tmp_path, whole)[0])) == {0, 1, 2, 3}
 
 
-def test_a_recording_without_a_time_is_marked_and_counts_once(tmp_path, first_day):
-    undated = remux(first_day.path, tmp_path / "undated.ts")
+def test_a_recording_without_a_time_is_marked_and_counts_once(tmp_path, short_day):
+    undated = remux(short_day.path, tmp_path / "undated.ts")
     sightings, _ = run(tmp_path, undated)
-    assert [each["clock_ok"] for each in sightings] == [False] * 4
+    assert [each["clock_ok"] for each in sightings] == [False] * 2
     assert run(tmp_path, undated, "--start", "2026-08-14T12:00Z")[0] == sightings
 
 
-def test_a_region_limits_what_is_reported(tmp_path, first_day):
+def test_a_region_limits_what_is_reported(tmp_path, short_day):
     (tmp_path / "farm.toml").write_text("cameras.lane.region = [[0.3, 0], [0.8, 0], [0.8, 1], [0.3, 1]]")
-    sightings, _ = run(tmp_path, first_day, tmp_path / "farm.toml")
-    assert len(sightings) == 4
+    sightings, _ = run(tmp_path, short_day, tmp_path / "farm.toml")
+    assert len(sightings) == 2
     assert all(0.28 < point[1] < 0.82 for each in sightings for point in each["path"])
 
 
@@ -164,13 +161,13 @@ def test_a_long_stay_is_cut_into_consecutive_parts(tmp_path, first_day, monkeypa
     assert [each["start"] for each in parts[1:]] == [each["end"] for each in parts[:-1]]
 
 
-def test_another_embedder_recomputes_the_gallery_and_keeps_the_ids(tmp_path, two_days, second_day):
+def test_another_embedder_recomputes_the_gallery_and_keeps_the_ids(tmp_path, first_run, second_day):
     bundle = variant(tmp_path / "bundle")
-    shutil.copytree(two_days / "after-day-1", tmp_path / "state")
+    shutil.copytree(first_run / "state", tmp_path / "state")
     sightings, messages = run(tmp_path, second_day, "--models", bundle)
     assert "recomputing" in messages
     assert {e["cow"] for e in sightings if e["status"] == "known"} == {
-        e["cow"] for e in read_events(two_days / "day1.jsonl", "cow")
+        e["cow"] for e in read_events(first_run / "events", "cow")
     }
 
 
@@ -194,10 +191,10 @@ def test_history_as_json_lines_and_csv(two_days):
     assert "No cow" in error_line("events", "--state", two_days / "state", "--cow", "daisy")
 
 
-def test_a_camera_name_is_no_formula_in_a_spreadsheet(first_day):
-    coatprint("run", f"--camera=-1-1={first_day.path}")
+def test_a_camera_name_is_no_formula_in_a_spreadsheet(short_day):
+    coatprint("run", f"--camera=-1-1={short_day.path}")
     rows = csv.DictReader(io.StringIO(coatprint("events", "--format", "csv", "--type", "sighting").stdout))
-    assert Counter(row["camera"] for row in rows) == {"'-1-1": 4}
+    assert Counter(row["camera"] for row in rows) == {"'-1-1": 2}
 
 
 def test_state_that_is_in_use_or_newer_is_refused_and_left_alone(tmp_path, first_day):

@@ -14,13 +14,8 @@ from coatprint.herd.verdicts import Described
 from coatprint.tag_reads import MAX_WAITING, TagReads
 from coatprint.times import format_time, parse_time
 from coatprint.tracking.geometry import Torso
-from pasture import AXES, PLAIN, Farm, like
+from pasture import AXES, PLAIN, like
 from servers import StreamingCamera, wait_for
-
-
-@pytest.fixture
-def farm(database):
-    return Farm(database)
 
 
 def read(farm, vector, *tags):
@@ -221,16 +216,10 @@ def test_live_reads_and_temperatures_arrive_over_mqtt(
     tmp_path, mediamtx, mosquitto, subscriber, loops, running, background
 ):
     running(StreamingCamera(mediamtx, "lane", loops["libx264"]))
-    box = background(
-        "run",
-        "--state",
-        tmp_path / "state",
-        "--box",
-        "barn",
-        "--broker",
-        mosquitto.url,
-        f"--camera=lane={mediamtx.url('lane')}",
-    )
+    run = ("run", "--state", tmp_path / "state", "--box=barn", "--broker", mosquitto.url)
+    # A tag needs two visits, and eight laps of the loop would be joined into one.
+    each_lap_a_visit = "from coatprint.herd import settling; settling.MAX_STEPS = 1"
+    box = background(*run, f"--camera=lane={mediamtx.url('lane')}", first=each_lap_a_visit)
     answered = set()
 
     def act_as_the_reader():

@@ -14,7 +14,7 @@ from typing import Literal
 from coatprint import state
 from coatprint.config import Settings
 from coatprint.errors import CoatprintError
-from coatprint.files import sync, write_atomically
+from coatprint.files import require_new_folder, sync, write_atomically
 from coatprint.messaging.outbox import STREAM
 from coatprint.models import shelf
 
@@ -31,8 +31,8 @@ class _NoRoom(CoatprintError):
 
 def back_up(settings: Settings, out: Path | None) -> Path:
     """Copy the state to `out`, or else beside its earlier backups, of which the oldest then go."""
-    if out and out.exists() and (out.is_file() or any(out.iterdir())):
-        raise CoatprintError(f"{out} is in the way. Give --out a new folder.")
+    if out:
+        require_new_folder(out)
     folder, floor = settings.state, settings.free_megabytes * 1e6
     # No install may remove a bundle between the two copies.
     with state.reading(folder) as database, shelf.changing(folder):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from nvidia_box import DECODER, DEVICES
 
-from barnyard import DAY_1, assert_is_the_ramp, coatprint, ramp, read_events
+from barnyard import DAY_1, assert_is_the_ramp, command, ramp, read_events
 from coatprint.inference import parity
 from coatprint.inference.bundle import STARTER, Bundle
 from coatprint.inference.cuda import Buffer, Gpu, Stream
@@ -83,8 +83,8 @@ def test_the_gpu_computes_what_the_cpu_does(tmp_path, engines, caplog, device, r
 @pytest.mark.parametrize("device", ["auto", *DEVICES])
 def test_cows_keep_their_ids_through_a_run_and_a_new_embedder(tmp_path, first_day, second_day, device):
     def run(clip, events):
-        messages = coatprint(
-            "run", "--device", device, "--camera", f"lane={clip.path}", "--events", events
+        messages = command(
+            "coatprint", "run", "--device", device, "--camera", f"lane={clip.path}", "--events", events
         ).stderr
         assert f"Device: {'CUDA' if device == 'cuda' else 'TensorRT'}" in messages
         assert f"Decoder: {DECODER}." in messages
@@ -92,7 +92,7 @@ def test_cows_keep_their_ids_through_a_run_and_a_new_embedder(tmp_path, first_da
         return read_events(events, "sighting")
 
     enrolled = {each["cow"] for each in run(first_day, tmp_path / "1")}
-    coatprint("models", "install", variant(tmp_path / "bundle"), "--device", device)
+    command("coatprint", "models", "install", variant(tmp_path / "bundle"), "--device", device)
     assert {each["cow"] for each in run(second_day, tmp_path / "2") if each["status"] == "known"} == enrolled
     assert len(enrolled) == 4
 
