@@ -1,4 +1,4 @@
-"""Reads picture files, for `detect`, `embed` and training."""
+"""Reads picture files, and packs the pictures that are stored."""
 
 from pathlib import Path
 

@@ -25,13 +25,7 @@ _LOST, _TRIMMED, _DROPPED = "lost", "history trimmed until", "outbox dropped unt
 class Storage:
     """Only the thread that analyses frames may call it. Any may read its `status`."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        herd: Herd,
-        clips: ClipKeeper,
-        is_live: bool,
-    ) -> None:
+    def __init__(self, settings: Settings, herd: Herd, clips: ClipKeeper, is_live: bool) -> None:
         """Live cameras cannot be run again, so they get a reserve, and go on when a write fails."""
         store = herd.store
         self._settings, self._store, self._herd, self._clips = settings, store, herd, clips

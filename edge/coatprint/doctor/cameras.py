@@ -33,14 +33,8 @@ SAMPLES, SAMPLE_WIDTH = 8, 1280
 AT_ONCE = 16  # Cameras, so that memory stays small.
 MAX_KEY_SECONDS = 5.0
 GOOD_TORSO_PIXELS = 100
-SQUEEZED = {
-    (704, 576),
-    (720, 576),
-    (704, 480),
-    (720, 480),
-    (352, 288),
-    (352, 240),
-}  # From analogue television.
+# The sizes of analogue television.
+SQUEEZED = {(704, 576), (720, 576), (704, 480), (720, 480), (352, 288), (352, 240)}
 _PATIENCE = TIMEOUTS[0] + PROBE_SECONDS + 3  # For a camera to fail or to begin.
 _MORE_KEYS = "Set its I-frame interval to 1 or 2 seconds, and turn off any smart codec."
 _REGION = (255, 195, 79)

@@ -51,7 +51,7 @@ class Delivery:
     def __init__(self, outbox: Outbox, send: Send, after: int) -> None:
         self.acknowledged = after
         self._refusals: dict[str, str] = {}  # By topic, until the broker takes it.
-        self._outbox, self._send, self._may_go_elsewhere = outbox, send, True
+        self._outbox, self._send, self._has_warned_of_elsewhere = outbox, send, False
         self._sent = self.acknowledged
         self._refused: int | None = None  # The first event that the broker would not take.
         self._retry_at = 0.0
@@ -90,9 +90,9 @@ class Delivery:
         if not refusal:
             self._refusals.pop(message.topic, None)
         elif message.topic.startswith(ELSEWHERE):
-            if self._may_go_elsewhere:
+            if not self._has_warned_of_elsewhere:
                 log.info("The broker refuses %s (%s). Check its access list.", message.topic[1:], refusal)
-            self._may_go_elsewhere = False
+            self._has_warned_of_elsewhere = True
         else:
             if not self._refusals:
                 log.warning(

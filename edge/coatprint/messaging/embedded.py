@@ -52,9 +52,8 @@ def embedded_broker(port: int) -> Iterator[config.Broker]:
             yield config.Broker.model_validate({"url": f"mqtt://{HOST}:{port}", "mqtt5": False})
         finally:
             stopping = asyncio.run_coroutine_threadsafe(asyncio.wait_for(broker.shutdown(), 1), loop)
-            with suppress(
-                asyncio.TimeoutError
-            ):  # A subscriber that stays connected must not hold up the exit.
+            # A subscriber that stays connected must not hold up the exit.
+            with suppress(asyncio.TimeoutError):
                 stopping.result()
     finally:
         loop.call_soon_threadsafe(loop.stop)

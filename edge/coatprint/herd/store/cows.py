@@ -2,10 +2,7 @@
 
 from collections.abc import Iterable
 
-from coatprint.herd.store.base import (
-    HERS,
-    Table,
-)
+from coatprint.herd.store.base import HERS, Table
 
 
 class Cows(Table):

@@ -7,13 +7,7 @@ import numpy as np
 
 from coatprint.arrays import Floats, Image
 from coatprint.conditions import Conditions
-from coatprint.herd.store.base import (
-    BESIDE,
-    Look,
-    Stay,
-    packed,
-    unpacked,
-)
+from coatprint.herd.store.base import BESIDE, Look, Stay, packed, unpacked
 from coatprint.herd.store.cows import Cows
 from coatprint.herd.store.sightings import Sightings
 from coatprint.pictures import as_jpeg, from_jpeg
@@ -65,9 +59,8 @@ class Looks(Cows, Sightings):
         return bool(self._sql("SELECT 1 FROM looks WHERE id = ?", (look,)).fetchone())
 
     def look_of(self, sighting: str) -> int | None:
-        look: int | None = self._sql("SELECT max(id) FROM looks WHERE sighting = ?", (sighting,)).fetchone()[
-            0
-        ]
+        query = "SELECT max(id) FROM looks WHERE sighting = ?"
+        look: int | None = self._sql(query, (sighting,)).fetchone()[0]
         return look
 
     def oldest_spare_look(self, but: Collection[int]) -> int | None:
