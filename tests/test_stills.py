@@ -83,8 +83,9 @@ def test_a_bad_picture_is_one_line_and_keeps_the_old_output(tmp_path, content):
     if content is not None:
         (tmp_path / "bad.png").write_bytes(content)
     (tmp_path / "old.npy").write_text("old")
-    assert "bad.png" in error_line("detect", tmp_path / "bad.png", name="coatprint")  # It silences OpenCV.
-    assert "bad.png" in error_line("embed", "--out", tmp_path / "old.npy", tmp_path / "bad.png")
+    for arguments in (["detect"], ["embed", "--out", tmp_path / "old.npy"]):
+        # Only a new process can silence OpenCV.
+        assert "bad.png" in error_line(*arguments, tmp_path / "bad.png", name="coatprint")
     assert (tmp_path / "old.npy").read_text() == "old"
 
 
