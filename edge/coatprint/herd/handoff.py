@@ -1,10 +1,9 @@
 """Holds each camera's latest tracks, and works out which of them an arrival continues."""
 
-import functools
 import itertools
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import numpy as np
 
@@ -26,7 +25,7 @@ class _Queue:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.arrivals = 0
-        self._vectors: tuple[Floats, Floats] | None = None
+        self._vectors: Floats | None = None
 
     def changed(self) -> None:
         self._vectors = None
@@ -34,12 +33,10 @@ class _Queue:
     def similarities(self, vector: Floats) -> Floats:
         """Return a cosine for each track, and NaN for those that show no coat."""
         if self._vectors is None:
-            seen = np.array([each.vector is not None for each in self.steps], bool)
-            rows = [each.vector for each in self.steps if each.vector is not None]
-            self._vectors = seen, np.array(rows).reshape(-1, len(vector))
-        similarities = np.full(len(self.steps), np.nan)
-        similarities[self._vectors[0]] = self._vectors[1] @ vector
-        return similarities
+            unseen = np.full_like(vector, np.nan)
+            rows = [unseen if each.vector is None else each.vector for each in self.steps]
+            self._vectors = np.array(rows).reshape(-1, len(vector))
+        return self._vectors @ vector
 
 
 class HandOff:
@@ -84,7 +81,7 @@ class HandOff:
         return {each.claim for each in self.at(step.stay.camera) if each.claim and each.stay.meets(step.stay)}
 
     def candidates(
-        self, visit: Visit, by_chance: float, pair_odds: Callable[[Floats], Floats], named: list[Step]
+        self, visit: Visit, by_chance: float, pair_odds: Callable[[Floats], Floats], named: Collection[Step]
     ) -> dict[Step, float]:
         """Return the tracks that a visit may continue, each with its odds by timing and order alone.
 
@@ -93,33 +90,44 @@ class HandOff:
         head = visit.steps[0]
         if head.stay.track not in self.steps:
             return {}
-        camera, routes, promising = head.stay.camera, self.routes.into(head.stay.camera), []
-        priors: dict[Step, float] = dict.fromkeys(named, 0.0)
-        for source, queue in self._queues.items():
-            if not queue.steps:
-                continue
-            odds = np.zeros(len(queue.steps))
-            if route := routes.get(source):
-                spans = np.array([(each.stay.arrived, each.stay.end) for each in queue.steps])
-                waits = delays(spans[:, 0], spans[:, 1], head.stay.arrived)
-                expected = self._expected_number(head, source)
-                numbers = np.array([each.number for each in queue.steps])
-                odds = route.odds(waits, None if expected is None else expected - numbers)
-                priors |= {
-                    each: float(odds[queue.steps.index(each)]) for each in named if each in queue.steps
-                }
-            alike = np.ones(len(odds)) if head.vector is None else pair_odds(queue.similarities(head.vector))
-            promise = odds + (odds + by_chance) * np.nan_to_num(alike)
-            for index in np.flatnonzero(promise > NEGLIGIBLE):
-                if _may_precede(step := queue.steps[index], visit):
-                    promising.append((promise[index], step, float(odds[index])))
-        priors = {step: odds for step, odds in priors.items() if _may_precede(step, visit)}
-        priors |= {step: odds for _, step, odds in sorted(promising, key=lambda each: -each[0])[:CANDIDATES]}
+        # All cameras' tracks are scored in one array, so that more cameras add next to no time.
+        steps = [step for queue in self._queues.values() for step in queue.steps]
+        odds = np.concatenate([self._route_odds(head, source) for source in self._queues])
+        alike: Floats | float = 1.0
+        if head.vector is not None:
+            similarities = [queue.similarities(head.vector) for queue in self._queues.values()]
+            alike = np.fmax(pair_odds(np.concatenate(similarities)), 0)
+        promise = odds + (odds + by_chance) * alike
+        ranked = np.argsort(-promise, kind="stable")
+
+        def best(indices: Iterable[int]) -> Iterator[int]:
+            return itertools.islice(
+                (each for each in indices if _may_precede(steps[each], visit)), CANDIDATES
+            )
+
+        chosen = [
+            *best(index for index in ranked.tolist() if steps[index] in named),
+            *best(ranked[promise[ranked] > NEGLIGIBLE].tolist()),
+        ]
+        camera = head.stay.camera
         returns = self.routes.returns(camera)
         return {
-            step: odds + by_chance * (returns if camera in step.visit.cameras else 1)
-            for step, odds in priors.items()
+            steps[index]: float(odds[index])
+            + by_chance * (returns if camera in steps[index].visit.cameras else 1)
+            for index in chosen
         }
+
+    def _route_odds(self, head: Step, source: str) -> Floats:
+        """Return the odds that she continues each of a camera's tracks, by timing and order."""
+        steps, route = self.at(source), self.routes.into(head.stay.camera).get(source)
+        if not (steps and route):
+            return np.zeros(len(steps))
+        arrived, left, numbers = np.array(
+            [(each.stay.arrived, each.stay.end, each.number) for each in steps]
+        ).T
+        expected = self._expected_number(head, source)
+        shifts = None if expected is None else expected - numbers
+        return route.odds(delays(arrived, left, head.stay.arrived), shifts)
 
     def _expected_number(self, head: Step, source: str) -> int | None:
         """Return her place at the source, had she kept her place behind the last few who came from there."""
@@ -148,9 +156,9 @@ class HandOff:
         visit.steps[0].follows = next((step for step, chance in visit.links.items() if chance > 0.5), None)
 
     def upset_by(self, visit: Visit) -> list[Visit]:
-        """Return the open visits whose links have changed, now that this one wants what it does."""
-        upset = []
-        for rival in {other for step in visit.odds for other in step.suitors if not other.parts} - {visit}:
+        """Return her camera's open visits whose links have changed, now that this one wants what it does."""
+        upset, rivals = [], {other for step in visit.odds for other in step.suitors} - {visit}
+        for rival in (each for each in rivals if not each.parts and each.cameras & visit.cameras):
             before = rival.links
             self.propose(rival, rival.odds)
             upset += [rival] * any(abs(before[step] - rival.links[step]) > NEGLIGIBLE for step in before)
@@ -211,21 +219,23 @@ def _shares(wishes: dict[Step, float], rivals: list[dict[Step, float]]) -> dict[
     Every way of sharing is added up. Passing messages would be quicker, but overrates the better of two
     near-equal ways, which is just the case of two look-alikes nose to tail.
     """
-    contested = [frozenset().union(*rivals[index:]) for index in range(len(rivals) + 1)]
+    wanted = Counter(step for each in (wishes, *rivals) for step in each)
+    bits = {step: bit for bit, step in enumerate(step for step, count in wanted.items() if count > 1)}
 
-    @functools.cache
-    def ways(index: int, taken: frozenset[Step]) -> float:
-        if index == len(rivals):
-            return 1.0
-        later = contested[index + 1]
-        return ways(index + 1, taken & later) + sum(
-            odds * ways(index + 1, (taken | {step}) & later)
-            for step, odds in rivals[index].items()
-            if step not in taken
-        )
+    def where(ways: Floats, step: Step, is_taken: bool) -> Floats:
+        return ways.reshape(-1, 2, 1 << bits[step])[:, int(is_taken)]
 
-    weights = {step: odds * ways(0, frozenset([step])) for step, odds in wishes.items()}
-    total = ways(0, frozenset()) + sum(weights.values())
+    ways = np.zeros(1 << len(bits))  # The weight of each set of contested tracks that the rivals may take.
+    ways[0] = 1
+    for rival in rivals:
+        before, ways = ways, ways * (1 + sum(odds for step, odds in rival.items() if step not in bits))
+        for step in (each for each in rival if each in bits):
+            where(ways, step, True)[:] += rival[step] * where(before, step, False)
+    weights = {
+        step: odds * float((where(ways, step, False) if step in bits else ways).sum())
+        for step, odds in wishes.items()
+    }
+    total = float(ways.sum()) + sum(weights.values())
     return {step: weight / total for step, weight in weights.items()}
 
 

@@ -144,9 +144,10 @@ class Herd:
         if (step := self._handoff.steps.get(stay.track)) is None:
             self._handoff.add(step := Step(stay))
         step.stay, step.walked, step.ended = stay, passage.walked, False
-        if self._shots.get(stay.track) != (shots := [*coat.shots, *coat.strays]):
+        shots = [*coat.shots, *coat.strays] if len(coat.shots) >= ENOUGH_SHOTS else []  # Fewer say nothing.
+        if self._shots.get(stay.track) != shots:
             self._shots[stay.track] = shots
-            step.vector, step.likeness = coat.vector if len(coat.shots) >= ENOUGH_SHOTS else None, None
+            step.vector, step.likeness = coat.vector if shots else None, None
             self._handoff.changed(step)
             self._verdicts.get(stay.camera, {}).pop(stay.track, None)
         return step

@@ -67,5 +67,5 @@ def rival_odds(similarity: float, rival: float, calibration: Calibration) -> flo
 
 def _stretched(cosines: Floats | float) -> Floats:
     """Cosines bunch up near 1. On this scale equal steps are about equal evidence."""
-    stretched: Floats = np.arctanh(np.clip(cosines, -MAX_SIMILARITY, MAX_SIMILARITY))
+    stretched: Floats = np.arctanh(np.minimum(np.maximum(cosines, -MAX_SIMILARITY), MAX_SIMILARITY))
     return stretched

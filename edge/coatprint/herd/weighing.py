@@ -1,7 +1,7 @@
 """Weighs all that is known of a visit: her coat in each view, where she came from, and her ear tag."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,9 +32,9 @@ class Weigher:
         recogniser, excluded = self.recogniser, self.excluded(visit)
         odds = self._own_odds(visit, excluded, with_tags)
         lately = {cow: self._elsewhere(visit, cow) for cow in odds if cow != OTHERS and odds[cow] > FAINT}
-        named = [
+        named = {
             step for tracks in lately.values() for track in tracks if (step := self.handoff.steps.get(track))
-        ]
+        }
         priors = self.handoff.candidates(visit, 1 / recogniser.population, self._pair_odds(visit), named)
         sources = {step: self._chances(step.visit) for step in priors}
 
@@ -46,10 +46,11 @@ class Weigher:
                 [max(0, 1 - present), *map(self.handoff.routes.returns, cameras & {*tracks.values()})]
             )
         fit = (sum(fresh.values()) + recogniser.outsiders) / recogniser.population if visit.seen else 1
+        alike = self._alike(visit, sources)
         self.handoff.propose(
             visit,
             {
-                step: priors[step] * self._fit(visit, odds, excluded, step.visit, each) / fit
+                step: priors[step] * _fit(visit, odds, excluded, step.visit, each, alike.get(step)) / fit
                 for step, each in sources.items()
             },
         )
@@ -125,21 +126,31 @@ class Weigher:
     def _pair_odds(self, visit: Visit) -> Callable[[Floats], Floats]:
         return lambda similarities: self.recogniser.pair_odds(self.likeness(visit.steps[0]), similarities)
 
-    def _fit(self, visit: Visit, odds: Odds, excluded: set[str], source: Visit, chances: Chances) -> float:
-        """Return how much better her coat fits the cow of `source` than a stranger."""
-        possible = 1 - sum(chance for cow, chance in as_named(source, chances).items() if cow in excluded)
-        if not (visit.seen and source.seen):
-            return max(0, possible) * all(step.walked for step in (visit.steps[0], source.steps[-1]))
-        shares, theirs = zip(*source.views(), strict=True)
-        ours = [
-            self.recogniser.pair_odds(self.likeness(each), np.array(theirs) @ each.vector)
-            for each in visit.seen
-        ]
-        alike = _forgiving(float(np.average(np.mean(ours, axis=0), weights=shares)))
-        # A known cow shows in her gallery too, which then counts as much as this visit's views of her.
-        known = {cow: chance for cow, chance in chances.items() if cow not in (STRANGER, OTHERS)}
-        in_gallery = sum(chance * _forgiving(odds.get(cow, 0)) for cow, chance in known.items())
-        return max(0, possible) * alike * (1 - sum(known.values()) / 2) + in_gallery / 2
+    def _alike(self, visit: Visit, sources: Iterable[Step]) -> dict[Step, float]:
+        """Return the odds that her coat is that of each source's visit, where both show one."""
+        views = {step: step.visit.views() for step in sources if step.visit.seen}
+        if not (views and visit.seen):
+            return {}
+        theirs = np.array([vector for each in views.values() for _, vector in each])
+        ours = [self.recogniser.pair_odds(self.likeness(each), theirs @ each.vector) for each in visit.seen]
+        odds = iter((sum(ours) / np.float64(len(ours))).tolist())
+        return {
+            step: sum(share * next(odds) for share, _ in each) / sum(share for share, _ in each)
+            for step, each in views.items()
+        }
+
+
+def _fit(
+    visit: Visit, odds: Odds, excluded: set[str], source: Visit, chances: Chances, alike: float | None
+) -> float:
+    """Return how much better her coat fits the cow of `source` than a stranger."""
+    possible = 1 - sum(chance for cow, chance in as_named(source, chances).items() if cow in excluded)
+    if alike is None:
+        return max(0, possible) * all(step.walked for step in (visit.steps[0], source.steps[-1]))
+    # A known cow shows in her gallery too, which then counts as much as this visit's views of her.
+    known = {cow: chance for cow, chance in chances.items() if cow not in (STRANGER, OTHERS)}
+    in_gallery = sum(chance * _forgiving(odds.get(cow, 0)) for cow, chance in known.items())
+    return max(0, possible) * _forgiving(alike) * (1 - sum(known.values()) / 2) + in_gallery / 2
 
 
 def _forgiving(odds: float) -> float:
