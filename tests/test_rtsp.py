@@ -17,7 +17,8 @@ from coatprint.times import parse_time
 from coatprint.video import live
 from coatprint.video.decoders import Decoders
 from coatprint.video.ffmpeg import FfmpegDecoder
-from coatprint.video.live import LiveCameras, StreamClock
+from coatprint.video.lateness import StreamClock
+from coatprint.video.live import LiveCameras
 from servers import HOST, PASSWORD, Mediamtx, StreamingCamera, wait_for
 
 

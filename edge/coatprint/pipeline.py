@@ -6,6 +6,7 @@ import secrets
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -26,6 +27,7 @@ from coatprint.herd.herd import Herd
 from coatprint.herd.reader import Reader
 from coatprint.herd.store import PART_SECONDS, Stay
 from coatprint.herd.verdicts import UNKNOWN, Change, Passage, Sighted, Verdict
+from coatprint.inference.runner import CORES
 from coatprint.messaging.events import new_id
 from coatprint.messaging.reporter import Reporter
 from coatprint.models.loading import Models
@@ -34,7 +36,7 @@ from coatprint.storage import Storage
 from coatprint.tag_reads import TagReads
 from coatprint.tracking.coat import Coat, Shot, without_margin
 from coatprint.tracking.crops import take_crop
-from coatprint.tracking.geometry import Size, Window
+from coatprint.tracking.geometry import Detection, Size, Window
 from coatprint.tracking.track import Track
 from coatprint.tracking.tracker import Tracker
 from coatprint.video.decoding import Calm, Demand
@@ -88,7 +90,7 @@ class Pipeline:
         self._thermometer, self._storage = thermometer or Thermometer(), storage
         self.tag_checks, self.viewfinder = herd.tags.agreement(), Viewfinder()
         self._edited: set[str] | None = None
-        self._given = dict(cameras)
+        self._given, self._searcher = dict(cameras), ThreadPoolExecutor(1, "search")
         # A GPU likes all cameras in one batch. On a CPU that would only make the last of them wait.
         takes_turns = not (bookmarks or models.detector.runner.on_gpu)
         self._phases = {name: index / len(cameras) for index, name in enumerate(cameras) if takes_turns}
@@ -157,57 +159,76 @@ class Pipeline:
                 track.coat.recompute(models.embedder)
 
     def analyse(self, frames: Sequence[Frame]) -> None:
-        """Take at most one frame from each camera. They share each model's batch."""
+        """Take at most one frame from each camera.
+
+        On a GPU they share one batch. On a CPU this thread follows and names the cows of one group of
+        frames while the other cores search the next.
+        """
         frames = [frame for frame in frames if self.needs(frame.camera, frame.time)]
+        size = max(1, len(frames) if self.models.detector.runner.on_gpu else CORES - 1)
+        groups = [frames[start : start + size] for start in range(0, len(frames), size)]
+        spread = self._searcher.map if len(groups) > 1 else map
+        for group, finds in zip(groups, spread(self._search, groups), strict=True):
+            views = [self._views[frame.camera] for frame in group]
+            with self.stopwatch("track", len(group)):
+                for frame, view, (grey, detections) in zip(group, views, finds, strict=True):
+                    self._track(frame, view, grey, detections)
+            self._take_shots(group, views)
+            with self.stopwatch("name", len(group)):
+                for frame, view in zip(group, views, strict=True):
+                    self._name(frame, view)
+
+    def _search(self, frames: Sequence[Frame]) -> list[tuple[Image, list[Detection]]]:
+        """Return each frame as a small grey picture, with its torsos. This touches no other camera."""
         views = [self._views[frame.camera] for frame in frames]
-        detector, timed = self.models.detector, self.stopwatch
-        with timed("scale", len(frames)):
+        with self.stopwatch("scale", len(frames)):
             pictures = list(map(self._scale, frames, views))
-            windows = list(map(self._window, frames, views, pictures))
-        with timed("detect", len(frames)):
-            detections = detector(pictures, windows)
-        with timed("track", len(frames)):
-            for frame, view, scales, found in zip(frames, views, pictures, detections, strict=True):
-                view.time = frame.time
-                view.ended = view.tracker.update(frame.time, found, as_grey(scales[0]), view.carried)
-                if view.size not in (None, frame.size):
-                    log.info("Camera %s now sends %dx%d.", frame.camera, *frame.size)
-                view.size = frame.size
-                if self._clips and not view.is_repeating:
-                    with self._transaction():
-                        self._clips.offer(
-                            frame, as_grey(scales[0]), bool(view.tracker.tracks), view.settings.torso_length
-                        )
-        with timed("crop", len(frames)):
+            greys = [as_grey(scales[0]) for scales in pictures]
+            windows = list(map(self._window, frames, views, greys))
+        with self.stopwatch("detect", len(frames)):
+            return list(zip(greys, self.models.detector(pictures, windows), strict=True))
+
+    def _track(self, frame: Frame, view: _View, grey: Image, detections: Sequence[Detection]) -> None:
+        view.time, view.ended = frame.time, view.tracker.update(frame.time, detections, grey, view.carried)
+        if view.size not in (None, frame.size):
+            log.info("Camera %s now sends %dx%d.", frame.camera, *frame.size)
+        view.size = frame.size
+        if self._clips and not view.is_repeating:
+            with self._transaction():
+                self._clips.offer(frame, grey, bool(view.tracker.tracks), view.settings.torso_length)
+
+    def _take_shots(self, frames: Sequence[Frame], views: Sequence[_View]) -> None:
+        with self.stopwatch("crop", len(frames)):
             crops = [
                 (view, track, self._conditions(view, frame, track), crop)
                 for frame, view in zip(frames, views, strict=True)
                 for track in view.tracker.tracks
                 if (crop := _crop(frame, view.tracker, track)) is not None
             ]
-        with timed("embed", len(crops)):
+        with self.stopwatch("embed", len(crops)):
             vectors = self.models.embedder(without_margin(crop) for *_, crop in crops)
-        with timed("name", len(frames)):
-            for (view, track, conditions, crop), vector in zip(crops, vectors, strict=True):
-                track.coat.add(Shot(view.time, crop, vector, conditions), self.models.calibration.same_track)
-                if track.coat.has_changed:
-                    view.tracker.split(track)
-                    view.ended.append(track)
-            for frame, view in zip(frames, views, strict=True):
-                self._read_tags(view)
-                self._conclude(view)
-                if not view.is_repeating:
-                    self.catch_up(view.time, view.tracker.camera)
-                    tracks = view.tracker.tracks
-                    verdicts = self._herd.name([self._passage(track) for track in tracks])
-                    self._reporter.identities(view.tracker.round_of(view.time), view.time, tracks, verdicts)
-                    if self.viewfinder.is_watched(frame.camera):
-                        marks = [
-                            Mark(track.predicted(frame.time), verdict.cow, verdict.tag, verdict.name)
-                            for track, verdict in zip(tracks, verdicts, strict=True)
-                            if not track.missed
-                        ]
-                        self.viewfinder.show(frame, marks)
+        for (view, track, conditions, crop), vector in zip(crops, vectors, strict=True):
+            track.coat.add(Shot(view.time, crop, vector, conditions), self.models.calibration.same_track)
+            if track.coat.has_changed:
+                view.tracker.split(track)
+                view.ended.append(track)
+
+    def _name(self, frame: Frame, view: _View) -> None:
+        self._read_tags(view)
+        self._conclude(view)
+        if view.is_repeating:
+            return
+        self.catch_up(view.time, frame.camera)
+        tracks = view.tracker.tracks
+        verdicts = self._herd.name([self._passage(track) for track in tracks])
+        self._reporter.identities(view.tracker.round_of(view.time), view.time, tracks, verdicts)
+        if self.viewfinder.is_watched(frame.camera):
+            marks = [
+                Mark(track.predicted(frame.time), verdict.cow, verdict.tag, verdict.name)
+                for track, verdict in zip(tracks, verdicts, strict=True)
+                if not track.missed
+            ]
+            self.viewfinder.show(frame, marks)
 
     def _scale(self, frame: Frame, view: _View) -> list[Image]:
         """What was drawn for another picture must not stop the box, since only its page can take it back."""
@@ -222,7 +243,7 @@ class Pipeline:
             view.settings = view.settings.model_copy(update={"torso_length": given})
             return self._scale(frame, view)
 
-    def _window(self, frame: Frame, view: _View, scales: Sequence[Image]) -> Window | None:
+    def _window(self, frame: Frame, view: _View, grey: Image) -> Window | None:
         likes_any_size = self.models.detector.likes_any_size
         view.carried = view.tracker.carried(frame.time) if likes_any_size and view.size == frame.size else ()
         if not likes_any_size:
@@ -230,7 +251,7 @@ class Pipeline:
         cows = view.tracker.whereabouts(frame.time, view.carried)
         if view.carried:
             return around_cows(cows, view.settings, frame.aspect)
-        return view.attention.window(frame.time, as_grey(scales[0]), cows, view.settings)
+        return view.attention.window(frame.time, grey, cows, view.settings)
 
     def _conditions(self, view: _View, frame: Frame, track: Track) -> Conditions:
         is_night = view.daylight.is_night(frame, frame.time)

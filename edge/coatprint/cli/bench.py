@@ -14,6 +14,7 @@ import cv2
 from coatprint.benchmark import FPS, Timing, film_busy_lane, time_cameras
 from coatprint.config import MAX_CAMERAS, Camera, load_settings, torso_length_flag
 from coatprint.errors import CoatprintError
+from coatprint.inference.runner import CORES
 from coatprint.models.loading import load_models
 from coatprint.models.shelf import active_in
 from coatprint.opening import open_decoders
@@ -40,7 +41,7 @@ def main(options: argparse.Namespace) -> None:
     cv2.setNumThreads(1)
     decoders = open_decoders(settings)
     models = load_models(settings, active_in(settings.state))
-    crowd = min(max(len(os.sched_getaffinity(0)), 4), 16)
+    crowd = min(max(CORES, 4), 16)
     with tempfile.TemporaryDirectory() as folder:
         if (video := options.video) is None:
             log.info(

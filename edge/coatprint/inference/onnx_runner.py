@@ -4,13 +4,12 @@ import contextlib
 import functools
 import io
 import logging
-import os
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 from coatprint.arrays import Floats, Image
-from coatprint.inference.runner import DeviceError, Runner, ShapeRange
+from coatprint.inference.runner import CORES, DeviceError, Runner, ShapeRange
 
 log = logging.getLogger(__name__)
 
@@ -22,9 +21,7 @@ class OnnxRunner(Runner):
     def __init__(
         self, name: str, model: bytes, ranges: Sequence[ShapeRange], cuda: bool = False, threads: int = 1
     ) -> None:
-        super().__init__(
-            name, ranges, on_gpu=cuda, cores=1 if cuda or threads != 1 else len(os.sched_getaffinity(0))
-        )
+        super().__init__(name, ranges, on_gpu=cuda, cores=1 if cuda or threads != 1 else CORES)
         self._session = open_session(model, cuda, threads)
         self._input = self._session.get_inputs()[0].name
 

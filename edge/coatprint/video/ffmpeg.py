@@ -53,7 +53,7 @@ class FfmpegDecoder(Decoder):
                 # Only the packets' time line has heard of those that were never decoded.
                 if its_seconds is not None and not self._context.has_b_frames:
                     shown = its_seconds
-                if self._picture_sampler.wants(shown):
+                if self._picture_sampler.wants(shown) and (needed is packet or self._context.has_b_frames):
                     yield to_frame(picture, feed.camera, feed.time_of(shown))
 
     def _release(self, packet: Packet, seconds: float | None) -> list[tuple[Packet, float | None]]:

@@ -23,6 +23,7 @@ from coatprint.video.batching import Batcher
 from coatprint.video.decoders import Decoders
 from coatprint.video.decoding import ALL_FRAMES, DecoderError, Demand, Feed, stamp_of
 from coatprint.video.health import Health, Link, Traffic
+from coatprint.video.lateness import MAX_DELAY, Lateness, StreamClock
 from coatprint.video.logins import Account
 from coatprint.video.sleep import MAX_KEY_SECONDS
 
@@ -32,34 +33,9 @@ TIMEOUTS = (10.0, 5.0)  # Seconds to open a stream, and to wait for a packet.
 RETRY_SECONDS = (0.5, 4.0)  # The first and the longest wait.
 PROBE_SECONDS = 2.0
 HUNG_SECONDS = 90.0  # Looking up a name has no time-out of its own, and may take a minute.
-MAX_DELAY = 1.0  # A frame older than this is not analysed.
 CATCH_UP_SECONDS = 1.0  # If decoding has not caught up by then, packets are dropped up to a key frame.
 MAX_SECONDS_BEHIND = 10.0  # If that does not help either, a new connection clears the backlog.
 MAX_SECONDS_WITHOUT_PICTURE = 60.0
-CLOCK_DRIFT = 0.002  # How much slower than ours a camera's clock may run.
-
-
-class StreamClock:
-    """Maps a stream's timestamps to the monotonic clock.
-
-    The packet that arrived soonest fixes the offset, so a burst after a stall keeps its spacing.
-    """
-
-    def __init__(self) -> None:
-        self._offset = math.inf
-        self._stamp = -math.inf
-
-    def observe(self, stamp: float, arrival: float) -> float:
-        """Return how late this packet is."""
-        if stamp < self._stamp - MAX_DELAY:  # Timestamps wrapped or began again.
-            self._offset, self._stamp = math.inf, -math.inf
-        elapsed = min(max(stamp - self._stamp, 0), 1)
-        self._offset = min(self._offset + CLOCK_DRIFT * elapsed, arrival - stamp)
-        self._stamp = max(stamp, self._stamp)
-        return arrival - self.captured(stamp)
-
-    def captured(self, stamp: float) -> float:
-        return stamp + self._offset
 
 
 class LiveCameras:
@@ -176,8 +152,7 @@ class _Reader:
         link.traffic = Traffic(stream.codec_context.name)
         with ExitStack() as stack:
             decoder = stack.enter_context(closing(self.decoders.open(stream, feed)))
-            behind_since: float | None = None
-            waking_until = -math.inf  # Until then, being late is no fault, and no frame is skipped.
+            lateness = Lateness(feed.hz)
             needs_key_frame, pictured, pictures, is_first = False, time.monotonic(), 0, True
             for packet in container.demux(stream):
                 now = link.alive = time.monotonic()
@@ -192,10 +167,8 @@ class _Reader:
                     )
                 if (stamp := stamp_of(stream, packet)) is not None:
                     link.traffic.count(stamp, packet.is_keyframe)
-                    delay = clock.observe(stamp, now)
-                    waking_until = waking_until if delay > 1 / feed.hz else -math.inf
-                    behind_since = (behind_since or now) if delay > MAX_DELAY and now > waking_until else None
-                behind = now - (behind_since or now)
+                    lateness.observe(clock.observe(stamp, now), now)
+                behind = lateness.seconds_behind(now)
                 if behind > MAX_SECONDS_BEHIND:
                     return Health("overloaded", f"{address} keeps falling behind. Check its network.")
                 if behind > CATCH_UP_SECONDS or (needs_key_frame and not packet.is_keyframe):
@@ -210,13 +183,12 @@ class _Reader:
                     needs_key_frame, pictures = False, 0
                 for frame in decoder.decode(packet, None if stamp is None else clock.captured(stamp)):
                     link.health = Health("healthy")
-                    is_waking = time.monotonic() < (
-                        now + MAX_KEY_SECONDS if decoder.has_woken else waking_until
+                    may_not_be_skipped = decoder.has_woken or lateness.is_excused(time.monotonic())
+                    link.skipped += lateness.is_behind or self.batcher.offer(
+                        frame, MAX_DELAY * may_not_be_skipped
                     )
-                    link.skipped += behind_since is not None or self.batcher.offer(
-                        frame, MAX_DELAY * is_waking
-                    )
-                waking_until = now + MAX_KEY_SECONDS if decoder.has_woken else waking_until
+                if decoder.has_woken:
+                    lateness.excuse(now + MAX_KEY_SECONDS)
                 link.slept = now if decoder.is_asleep else link.slept
                 if decoder.pictures > pictures:
                     pictured, pictures = now, decoder.pictures
