@@ -18,6 +18,7 @@ from coatprint.bookmark import Bookmark
 from coatprint.clips import ClipKeeper
 from coatprint.conditions import Conditions, Daylight, Thermometer
 from coatprint.config import Camera
+from coatprint.cores import CORES
 from coatprint.drawing import Mark
 from coatprint.errors import CoatprintError
 from coatprint.frame import Frame, Still, as_grey
@@ -27,7 +28,6 @@ from coatprint.herd.herd import Herd
 from coatprint.herd.reader import Reader
 from coatprint.herd.store import PART_SECONDS, Stay
 from coatprint.herd.verdicts import UNKNOWN, Change, Passage, Sighted, Verdict
-from coatprint.inference.runner import CORES
 from coatprint.messaging.events import new_id
 from coatprint.messaging.reporter import Reporter
 from coatprint.models.loading import Models

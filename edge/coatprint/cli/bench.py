@@ -13,8 +13,8 @@ import cv2
 
 from coatprint.benchmark import FPS, Timing, film_busy_lane, time_cameras
 from coatprint.config import MAX_CAMERAS, Camera, load_settings, torso_length_flag
+from coatprint.cores import CORES
 from coatprint.errors import CoatprintError
-from coatprint.inference.runner import CORES
 from coatprint.models.loading import load_models
 from coatprint.models.shelf import active_in
 from coatprint.opening import open_decoders

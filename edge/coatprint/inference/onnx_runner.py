@@ -9,7 +9,8 @@ from types import ModuleType
 from typing import Any
 
 from coatprint.arrays import Floats, Image
-from coatprint.inference.runner import CORES, DeviceError, Runner, ShapeRange
+from coatprint.cores import CORES
+from coatprint.inference.runner import DeviceError, Runner, ShapeRange
 
 log = logging.getLogger(__name__)
 

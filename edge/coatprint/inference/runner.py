@@ -1,7 +1,6 @@
 """What every back end offers: a batch of pictures in, a batch of numbers out."""
 
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,6 @@ from coatprint.inference.manifest import Input
 
 Shape = tuple[int, ...]  # batch, height, width, channels
 
-CORES = len(os.sched_getaffinity(0))
 GPU_BATCH = 16
 # On a CPU larger batches gain nothing, and their buffers are kept for good.
 CPU_BATCH_PIXELS = 200_000

@@ -5,11 +5,13 @@ import time
 from collections.abc import Collection
 
 from coatprint.clock import Clock
+from coatprint.cores import CORES
 from coatprint.frame import Frame
 from coatprint.video.decoding import Demand
 
 # Cameras that sample in step give their frames within a frame interval of each other.
 GATHER_SECONDS = 0.05
+TURN_FRAMES = 2 * CORES  # Of cameras that take turns. In a longer batch the last frames would grow old.
 
 
 class Batcher:
@@ -47,7 +49,9 @@ class Batcher:
                 due = {camera for camera in cameras if self._is_due(camera)}
                 patience = self._first_offered + GATHER_SECONDS - time.monotonic()
                 self._arrived.wait_for(lambda: due <= self._newest.keys(), patience)
-            frames, self._newest = list(self._newest.values()), {}
+            # A camera keeps its place in the queue when a newer frame replaces its last.
+            queue = list(self._newest)[: TURN_FRAMES if self._demand.phases else None]
+            frames = [self._newest.pop(camera) for camera in queue]
             self._taken.notify_all()
         return frames
 

@@ -17,6 +17,7 @@ from av.container import InputContainer
 from coatprint.address import Address
 from coatprint.clock import Clock, pause
 from coatprint.config import Camera
+from coatprint.cores import give_way
 from coatprint.frame import Frame
 from coatprint.video import logins
 from coatprint.video.batching import Batcher
@@ -99,6 +100,7 @@ class _Reader:
         return self.cameras[self.feed.camera]
 
     def keep_reading(self) -> None:
+        give_way(len(self.cameras))  # All cameras wait for the one thread that names cows.
         link, wait = self.link, RETRY_SECONDS[0]
         while not self.stopping.is_set():
             if not self.account.may_try(self.feed.camera):

@@ -4,7 +4,6 @@ Each worker imports the generator's module afresh, so those modules leave the ne
 """
 
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import cv2
@@ -13,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from coatprint.arrays import Floats, Rng
+from coatprint.cores import CORES
 from coatprint_training import distributed
 
 MAX_WORKERS = 12
@@ -38,7 +38,7 @@ def first_batch(generate: Generate, seed: int) -> Sequence[Floats]:
 
 
 def stream(generate: Generate, seed: int, first_step: int) -> Iterable[Sequence[Tensor]]:
-    spare = len(os.sched_getaffinity(0)) // distributed.neighbours() - 2
+    spare = CORES // distributed.neighbours() - 2
     # A forked worker would inherit OpenCV's thread pool without its threads, and hang.
     return DataLoader(
         _Generated(generate, seed, first_step),
