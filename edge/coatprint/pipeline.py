@@ -6,7 +6,6 @@ import secrets
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -90,7 +89,7 @@ class Pipeline:
         self._thermometer, self._storage = thermometer or Thermometer(), storage
         self.tag_checks, self.viewfinder = herd.tags.agreement(), Viewfinder()
         self._edited: set[str] | None = None
-        self._given, self._searcher = dict(cameras), ThreadPoolExecutor(1, "search")
+        self._given = dict(cameras)
         # A GPU likes all cameras in one batch. On a CPU that would only make the last of them wait.
         takes_turns = not (bookmarks or models.detector.runner.on_gpu)
         self._phases = {name: index / len(cameras) for index, name in enumerate(cameras) if takes_turns}
@@ -165,28 +164,23 @@ class Pipeline:
         frames while the other cores search the next.
         """
         frames = [frame for frame in frames if self.needs(frame.camera, frame.time)]
-        size = max(1, len(frames) if self.models.detector.runner.on_gpu else CORES - 1)
-        groups = [frames[start : start + size] for start in range(0, len(frames), size)]
-        spread = self._searcher.map if len(groups) > 1 else map
-        for group, finds in zip(groups, spread(self._search, groups), strict=True):
-            views = [self._views[frame.camera] for frame in group]
-            with self.stopwatch("track", len(group)):
-                for frame, view, (grey, detections) in zip(group, views, finds, strict=True):
-                    self._track(frame, view, grey, detections)
-            self._take_shots(group, views)
-            with self.stopwatch("name", len(group)):
-                for frame, view in zip(group, views, strict=True):
-                    self._name(frame, view)
-
-    def _search(self, frames: Sequence[Frame]) -> list[tuple[Image, list[Detection]]]:
-        """Return each frame as a small grey picture, with its torsos. This touches no other camera."""
         views = [self._views[frame.camera] for frame in frames]
-        with self.stopwatch("scale", len(frames)):
+        detector, timed = self.models.detector, self.stopwatch
+        with timed("scale", len(frames)):
             pictures = list(map(self._scale, frames, views))
             greys = [as_grey(scales[0]) for scales in pictures]
-            windows = list(map(self._window, frames, views, greys))
-        with self.stopwatch("detect", len(frames)):
-            return list(zip(greys, self.models.detector(pictures, windows), strict=True))
+            finds = detector.each(pictures, list(map(self._window, frames, views, greys)))
+        size = max(1, len(frames) if detector.runner.on_gpu else CORES - 1)
+        for group in (slice(start, start + size) for start in range(0, len(frames), size)):
+            for frame, view, grey in zip(frames[group], views[group], greys[group], strict=True):
+                with timed("detect", 1):
+                    detections = next(finds)
+                with timed("track", 1):
+                    self._track(frame, view, grey, detections)
+            self._take_shots(frames[group], views[group])
+            for frame, view in zip(frames[group], views[group], strict=True):
+                with timed("name", 1):
+                    self._name(frame, view)
 
     def _track(self, frame: Frame, view: _View, grey: Image, detections: Sequence[Detection]) -> None:
         view.time, view.ended = frame.time, view.tracker.update(frame.time, detections, grey, view.carried)

@@ -1,8 +1,8 @@
 """Finds torsos: scales pictures to the size that the model knows, and reads boxes from its cells."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -97,10 +97,14 @@ class Detector:
         self, pictures: Sequence[Sequence[Image]], windows: Sequence[Window | None] | None = None
     ) -> list[list[Detection]]:
         """Return the torsos, weak ones included, in each picture from `scale`, or in its window."""
+        return list(self.each(pictures, windows or [WHOLE] * len(pictures)))
+
+    def each(
+        self, pictures: Sequence[Sequence[Image]], windows: Sequence[Window | None]
+    ) -> Iterator[list[Detection]]:
+        """Yield the same as soon as it is known."""
         by_shape: dict[tuple[int, ...], list[_Search]] = defaultdict(list)
-        for index, (scales, window) in enumerate(
-            zip(pictures, windows or [WHOLE] * len(pictures), strict=True)
-        ):
+        for index, (scales, window) in enumerate(zip(pictures, windows, strict=True)):
             if window is None:
                 continue
             for scaled in scales:
@@ -110,14 +114,13 @@ class Detector:
                 by_shape[given.shape].append(_Search(index, size, (columns.start, rows.start), given))
         found: list[list[Detection]] = [[] for _ in pictures]
         outputs = self.runner.each([np.stack([each.given for each in batch]) for batch in by_shape.values()])
-        for batch, output in zip(by_shape.values(), outputs, strict=True):
-            for search, cells in zip(batch, output, strict=True):
-                cells[:, :2] += search.origin
-                found[search.picture] += self._read(cells, search.size)
-        return [
-            [each for each in without_repeats(scored) if each.score >= self.spec.weak_score]
-            for scored in found
-        ]
+        batches = deque(by_shape.values())  # In the order of their first pictures.
+        for index, scored in enumerate(found):
+            while batches and batches[0][0].picture <= index:
+                for search, cells in zip(batches.popleft(), next(outputs), strict=True):
+                    cells[:, :2] += search.origin
+                    found[search.picture] += self._read(cells, search.size)
+            yield [each for each in without_repeats(scored) if each.score >= self.spec.weak_score]
 
     def sure(self, picture: Picture, torso_length: tuple[float, float]) -> list[Detection]:
         (found,) = self([self.scale(picture, torso_length)])

@@ -61,20 +61,21 @@ class Runner(ABC):
 
     def __call__(self, inputs: Image, profile: int | None = None) -> Floats:
         """Take any number of inputs. `profile` picks a shape range, in place of the first that fits."""
-        return self.each([inputs], profile)[0]
+        return next(self.each([inputs], profile))
 
-    def each(self, groups: Sequence[Image], profile: int | None = None) -> list[Floats]:
-        """Take groups of one shape each, and split or pad them into batches that suit the device."""
+    def each(self, groups: Sequence[Image], profile: int | None = None) -> Iterator[Floats]:
+        """Take groups of one shape each, and split or pad them into batches that suit the device.
+
+        Several cores go on with the later groups while the caller uses the first.
+        """
         pixels = sum(math.prod(inputs.shape[:3]) for inputs in groups)
         share = min(CPU_BATCH_PIXELS, max(pixels / self._cores, LEAST_SHARED_PIXELS))
         plans = [list(self._batches(inputs, profile, share)) for inputs in groups]
         batches = [batch for plan in plans for batch in plan]
         spread = self._threads.map if self._cores > 1 and len(batches) > 1 else map
         outputs = iter(spread(lambda batch: self.run_batch(*batch), batches))
-        return [
-            np.concatenate([next(outputs) for _ in plan])[: len(inputs)]
-            for inputs, plan in zip(groups, plans, strict=True)
-        ]
+        for inputs, plan in zip(groups, plans, strict=True):
+            yield np.concatenate([next(outputs) for _ in plan])[: len(inputs)]
 
     def _batches(self, inputs: Image, profile: int | None, cpu_pixels: float) -> Iterator[tuple[Image, int]]:
         profile = self._range_of(inputs.shape) if profile is None else profile
