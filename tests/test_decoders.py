@@ -19,7 +19,7 @@ from coatprint.frame import Frame
 from coatprint.video import batching, decoders, ffmpeg, gstreamer
 from coatprint.video.batching import Batcher
 from coatprint.video.decoders import Decoders
-from coatprint.video.decoding import ALL_FRAMES
+from coatprint.video.decoding import ALL_FRAMES, Feed, Sampler
 from coatprint.video.gstreamer import Elements
 from coatprint.video.recording import Recording
 
@@ -140,6 +140,25 @@ def test_a_batch_waits_for_the_cameras_that_are_due_and_for_no_other(monkeypatch
     assert taken(batcher, "a") == "a"
     offer(batcher, "b")
     assert taken(batcher, "ab") == "b"  # The next frame of `a` is far off.
+
+
+def test_cameras_that_take_turns_wait_for_nobody_and_keep_their_place_in_the_queue(monkeypatch):
+    monkeypatch.setattr(batching, "GATHER_SECONDS", 1000)
+    monkeypatch.setattr(batching, "TURN_FRAMES", 2)
+    batcher = Batcher(5, ALL_FRAMES._replace(phases={"a": 0, "b": 0.25, "c": 0.5, "d": 0.75}), Clock())
+    for camera in "cabac":
+        offer(batcher, camera)
+    assert taken(batcher, "abcd") == "ca"
+    offer(batcher, "c")
+    assert taken(batcher, "abcd") == "bc"
+
+
+def test_a_phase_shifts_a_cameras_frames_and_keeps_their_rate():
+    def sampled(camera):
+        sampler = Sampler(Feed(camera, 5, 0.22, float, float, ALL_FRAMES._replace(phases={"b": 0.4})))
+        return [frame for frame in range(25) if sampler.wants(frame / 25)][1:]
+
+    assert (sampled("a"), sampled("b")) == ([5, 10, 15, 20], [3, 8, 13, 18, 23])
 
 
 def test_the_wait_is_bounded_from_the_first_frames_arrival(monkeypatch):
