@@ -4,7 +4,7 @@ JETSON := $(wildcard /etc/nv_tegra_release)
 PINNED := python$(file <.python-version)
 PYTHON ?= $(if $(JETSON),python3,$(shell $(PINNED) -c '' 2>/dev/null && echo $(PINNED) || echo python3))
 
-.PHONY: demo test test-live test-runtime test-jetpack6 test-training test-trainers test-adapting test-home-assistant test-gpu bench bench-page soak lint servers gstreamer gpu
+.PHONY: demo test test-live test-runtime test-jetpack6 test-training test-trainers test-adapting test-home-assistant test-gpu bench bench-stages bench-live bench-commands bench-training bench-page soak lint servers gstreamer gpu
 
 demo: .venv-demo/installed  ## Install the runtime alone and run the demo.
 	.venv-demo/bin/coatprint demo
@@ -47,13 +47,21 @@ soak: .venv/installed .venv-jetpack6/installed servers  ## The fault tests at fu
 test-home-assistant: .venv/installed  ## Hold the discovery messages against Home Assistant's own code.
 	sh tests/home_assistant/check.sh
 
-bench: .venv/installed servers  ## Time every feature on simulated inputs. About half an hour, on an idle machine.
+bench: .venv/installed servers  ## Time every feature on simulated inputs. A missed target does not stop the rest.
+	$(MAKE) --jobs=1 --keep-going bench-stages bench-live bench-commands bench-training bench-page
+
+bench-stages: .venv/installed
 	$(BIN)/coatprint bench --height 1080
 	$(BIN)/coatprint bench --height 360
+
+bench-live: .venv/installed servers
 	$(BIN)/python tests/benchmarks/many_cameras.py
+
+bench-commands: .venv/installed
 	$(BIN)/python tests/benchmarks/features.py
+
+bench-training: .venv/installed
 	$(BIN)/python tests/benchmarks/features.py --training
-	$(MAKE) bench-page
 
 bench-page: .venv/installed  ## Time the API on 5,000 cows and a million sightings.
 	$(BIN)/python tests/benchmarks/large_page.py

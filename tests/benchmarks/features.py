@@ -166,6 +166,21 @@ def training_commands(folder, scale):
         1,
     )
     yield f"mfa, {24 * scale} photos", train("mfa", photos, "--out", folder / "mfa", *siglip)
+    yield (
+        f"distil, {24 * scale} photos",
+        train("distil", folder / "mfa", "--out", folder / "distilled", "--epochs", 1),
+    )
+    yield f"evaluate, {96 * scale} crops", train("evaluate", folder / "embedder")
+    herd = [random_cow(RNG, RNG.uniform(0.3, 0.7)) for _ in range(2)]
+    clip = make_clip(folder / "lane.mp4", Lane(seed=4), herd, [0, 1] * scale).path
+    yield f"tracklets, {2 * scale} cows", train("tracklets", clip, "--out", folder / "tracklets")
+    yield f"label, {2 * scale} cows", train("label", clip, "--out", folder / "labelled")
+    (box := folder / "box").mkdir()
+    farms.seen_by_a_box(box, 12 * scale)
+    yield (
+        f"adapt for 3 s, {48 * scale} tracks",
+        train("adapt", "--state", box, "--minutes=0.05", "--only=embedder"),
+    )
 
 
 def main():

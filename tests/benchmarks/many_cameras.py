@@ -46,6 +46,7 @@ def main():
             "all cameras",
         )
         time.sleep(5)
+        overloaded = {name for name in names if subscriber.states(name)[-1] == "overloaded"}
         first, cpu, megabytes = len(subscriber.messages), cpu_seconds(box), 0
         for _ in range(round(options.seconds)):
             time.sleep(1)
@@ -58,7 +59,7 @@ def main():
     live = [(heard, each) for heard, each in events if each.get("type") == "identity" and not each["ended"]]
     delays = [heard - parse_time(each["time"]) for heard, each in live]
     counts = Counter(each["camera"] for _, each in live)
-    overloaded = {each["camera"] for _, each in events if each.get("state") == "overloaded"}
+    overloaded |= {each["camera"] for _, each in events if each.get("state") == "overloaded"}
     report = {
         "cameras": len(names),
         "cores": round(cores, 2),

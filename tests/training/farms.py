@@ -8,9 +8,18 @@ import cv2
 import numpy as np
 import torch
 
+from barnyard import DAY, DAY_1
+from coatprint import state
+from coatprint.config import Settings
+from coatprint.herd.herd import Herd
+from coatprint.herd.store import HerdStore, Stay
+from coatprint.herd.verdicts import Passage
+from coatprint.models import shelf
+from coatprint.models.loading import load_models
 from coatprint.simulation.cow import random_cow
 from coatprint.simulation.portraits import Photographer
 from coatprint.simulation.stills import random_scene
+from coatprint.tracking.coat import Coat, Shot
 from coatprint_training import cli
 
 DAYS = ["2023Aug30", "2023Aug31", "2023Sep01", "2023Sep02"]
@@ -25,6 +34,32 @@ def multicam(root, cows=6, cameras=("1", "2")):
         for frame, crop in enumerate(photographer.crops([cow], 2 * len(cameras))):
             cv2.imwrite(str(folder / f"{frame:05}_{cameras[frame % len(cameras)]}.jpg"), crop)
     return root
+
+
+def seen_by_a_box(folder, count):
+    """The state of a box that has seen so many simulated cows pass two cameras on two days."""
+    rng = np.random.default_rng(0)
+    models, photographer = load_models(Settings(), shelf.Install()), Photographer(rng, 96)
+    cows = [random_cow(rng, rng.uniform(0.3, 0.7)) for _ in range(count)]
+    with state.writing(folder) as database, database:
+        state.write_fact(database, "embedder", models.embedder.identity)
+        herd = Herd(HerdStore(database), models.calibration, models.embedder.strangers, 1e9)
+        passes = [
+            (DAY_1 + day * DAY + 4 * place + 9 * camera, str(camera), cow)
+            for day in range(2)
+            for place, cow in enumerate(rng.permutation(count))
+            for camera in range(2)
+        ]
+        for number, (time, camera, cow) in enumerate(sorted(passes)):
+            (crop,) = photographer.crops([cows[cow]], 1)
+            shot = Shot(
+                time, cv2.copyMakeBorder(crop, 5, 5, 10, 10, cv2.BORDER_REPLICATE), models.embedder([crop])[0]
+            )
+            stay = Stay(f"s{number}", f"t{number}", camera, time, time + 5, time, f"{camera} {time // DAY}")
+            herd.conclude(Passage(stay, Coat([shot] * 4), True), [], True)
+        herd.catch_up(np.inf)
+        database.execute("DELETE FROM crops WHERE rowid % 4")  # They are copies.
+    return folder
 
 
 def scenes(count=24):

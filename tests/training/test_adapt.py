@@ -10,21 +10,15 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from farms import metrics, train
+from farms import metrics, seen_by_a_box, train
 
 from barnyard import DAY, DAY_1, coatprint
 from coatprint import clips, state
 from coatprint.config import Settings
 from coatprint.frame import Frame
-from coatprint.herd.herd import Herd
-from coatprint.herd.store import HerdStore, Stay
-from coatprint.herd.verdicts import Passage
 from coatprint.inference.bundle import Bundle
 from coatprint.models import shelf
 from coatprint.models.loading import load_models
-from coatprint.simulation.cow import random_cow
-from coatprint.simulation.portraits import Photographer
-from coatprint.tracking.coat import Coat, Shot
 from coatprint.tracking.geometry import Detection, Torso, turn
 from coatprint.video.decoders import Decoders
 from coatprint.video.recording import Recording
@@ -44,29 +38,7 @@ BRIEF = ("--minutes=0.01", "--only=embedder")
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    """The state of a box that has seen twelve simulated cows pass two cameras on two days."""
-    folder, rng = tmp_path_factory.mktemp("box"), np.random.default_rng(0)
-    models, photographer = load_models(Settings(), shelf.Install()), Photographer(rng, 96)
-    cows = [random_cow(rng, rng.uniform(0.3, 0.7)) for _ in range(COWS)]
-    with state.writing(folder) as database, database:
-        state.write_fact(database, "embedder", models.embedder.identity)
-        herd = Herd(HerdStore(database), models.calibration, models.embedder.strangers, 1e9)
-        passes = [
-            (DAY_1 + day * DAY + 4 * place + 9 * camera, str(camera), cow)
-            for day in range(2)
-            for place, cow in enumerate(rng.permutation(COWS))
-            for camera in range(2)
-        ]
-        for number, (time, camera, cow) in enumerate(sorted(passes)):
-            (crop,) = photographer.crops([cows[cow]], 1)
-            shot = Shot(
-                time, cv2.copyMakeBorder(crop, 5, 5, 10, 10, cv2.BORDER_REPLICATE), models.embedder([crop])[0]
-            )
-            stay = Stay(f"s{number}", f"t{number}", camera, time, time + 5, time, f"{camera} {time // DAY}")
-            herd.conclude(Passage(stay, Coat([shot] * 4), True), [], True)
-        herd.catch_up(np.inf)
-        database.execute("DELETE FROM crops WHERE rowid % 4")  # They are copies.
-    return folder
+    return seen_by_a_box(tmp_path_factory.mktemp("box"), COWS)
 
 
 @pytest.fixture
