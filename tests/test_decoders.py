@@ -7,6 +7,7 @@ import gc
 import os
 import threading
 import time
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -20,6 +21,7 @@ from coatprint.video import batching, decoders, ffmpeg, gstreamer
 from coatprint.video.batching import Batcher
 from coatprint.video.decoders import Decoders
 from coatprint.video.decoding import ALL_FRAMES, Feed, Sampler
+from coatprint.video.ffmpeg import FfmpegDecoder
 from coatprint.video.gstreamer import Elements
 from coatprint.video.recording import Recording
 
@@ -151,6 +153,18 @@ def test_cameras_that_take_turns_wait_for_nobody_and_keep_their_place_in_the_que
     assert taken(batcher, "abcd") == "ca"
     offer(batcher, "c")
     assert taken(batcher, "abcd") == "bc"
+
+
+def test_a_stream_with_a_packet_for_each_field_gives_its_frames():
+    def decode(packet):
+        return [av.VideoFrame(32, 32, "yuv420p")] * (packet.number % 2)
+
+    context = SimpleNamespace(is_open=True, has_b_frames=False, flush_buffers=lambda: None, decode=decode)
+    feed = Feed("lane", 5, 0.22, lambda _: 0, float, ALL_FRAMES)
+    decoder = FfmpegDecoder(SimpleNamespace(time_base=None), feed, context)
+    fields = (SimpleNamespace(number=number, is_keyframe=False) for number in range(50))
+    times = [frame.time for each in fields for frame in decoder.decode(each, each.number / 50)]
+    assert times == pytest.approx([0.02, 0.22, 0.42, 0.62, 0.82])
 
 
 def test_a_phase_shifts_a_cameras_frames_and_keeps_their_rate():

@@ -142,6 +142,19 @@ def test_a_look_alike_of_a_cow_who_left_long_ago_does_not_get_her_name(parlour):
     assert parlour.milk({3: like(AXES[3], FAIR, 100)}, 7)[3] != parlour.ids[3]
 
 
+@pytest.mark.parametrize(
+    ("days_away", "others", "is_named"), [(0, {"race"}, True), (1, {"race"}, False), (1, set(), True)]
+)
+def test_on_a_route_an_id_with_one_look_that_has_missed_a_milking_needs_a_closer_likeness(
+    parlour, monkeypatch, days_away, others, is_named
+):
+    monkeypatch.setattr("coatprint.herd.routes.Routes.on_the_way", lambda *_: others)
+    seen_once = parlour.milk({"heifer": AXES[50]})["heifer"]
+    for _ in range(days_away):
+        parlour.milk()
+    assert (parlour.milk({"heifer": like(AXES[50], 0.49, 100)})["heifer"] == seen_once) == is_named
+
+
 def test_two_look_alikes_who_may_have_swapped_stay_unknown(parlour):
     def between(nearer, other, axis):
         vector = 0.56 * AXES[nearer] + 0.54 * AXES[other]

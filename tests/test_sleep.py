@@ -130,7 +130,7 @@ def test_a_resting_cow_is_reported_lets_the_camera_sleep_and_is_followed_when_sh
     (sighting,) = read_events(tmp_path / "events", "sighting")
     places = [point[1] for point in sighting["path"]]
     assert places[0] < 0.1 < 0.9 < places[-1]
-    assert np.diff(places).max() < 0.16  # Two rounds are up to 0.6 s, or 0.13 of the picture, apart.
+    assert np.diff(places).max() < 0.16  # Two sweeps are up to 0.6 s, or 0.13 of the picture, apart.
     assert (
         np.diff([parse_time(each["time"]) for each in read_events(tmp_path / "events", "identity")]).max()
         <= 5.01

@@ -110,7 +110,7 @@ def test_only_a_steady_walking_cow_with_her_crops_is_carried(speed, crops, share
     assert np.mean(detected[4:]) == share
 
 
-def test_between_rounds_only_a_cow_in_need_is_sought_and_a_part_of_her_neighbour_counts_for_nothing():
+def test_between_sweeps_only_a_cow_in_need_is_sought_and_a_part_of_her_neighbour_counts_for_nothing():
     tracker = Tracker("lane", "t", 0.5)
     for time in (0, 0.2, 0.4, 0.6, 0.8, 1.0):
         cows = [cow(0.2 + 0.1 * time), cow(0.6 + 0.1 * time)]
@@ -123,6 +123,20 @@ def test_between_rounds_only_a_cow_in_need_is_sought_and_a_part_of_her_neighbour
     tracker.update(1.2, [each for each, _ in cows], picture(cows), [settled])
     assert (wanting.seen, settled.seen, settled.missed) == (1.2, 1.0, False)
     assert len(tracker.whereabouts(1.4)) == 4
+    assert settled.place_at(1.2).x == pytest.approx(0.72, abs=0.005)
+
+
+@pytest.mark.parametrize("fps", [7, 7.5, 12.5, 29.97])
+def test_a_slow_cow_who_is_carried_has_a_point_each_second_and_is_never_taken_for_lost(fps):
+    tracker, frames = Tracker("lane", "t", 0.5), np.arange(0.1, 12, 1 / fps)
+    for time in frames[np.unique(frames // 0.2, return_index=True)[1]].tolist():
+        if not tracker.can_carry(time):
+            cows = [cow(0.2 + 0.04 * time)]
+            tracker.update(time, [cows[0][0]], picture(cows))
+        for track in tracker.tracks:
+            track.coat.shots = [shot(0, 0)] * 3
+    assert np.diff([time for time, _ in track.path]).max() < 0.95
+    assert track.found_again < 0
 
 
 def test_a_weak_find_does_not_draw_back_a_cow_who_has_walked_out_of_view():

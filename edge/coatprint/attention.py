@@ -13,14 +13,13 @@ from coatprint.video.decoding import Calm
 
 WHOLE_SECONDS = 4.0  # All is searched this often, as in sleep, for a cow who came in unnoticed.
 MARGIN = 0.18  # Torso lengths around a cow or a change. The detector needs to see where she ends.
-REGION_MARGIN = 0.8  # A cow on the region's edge is seen whole, and so is the neighbour who covers her.
 
 
 def around_region(camera: Camera, aspect: float) -> Window:
     if not camera.region:
         return WHOLE
     corners = np.array(camera.region) * (1, aspect)
-    return Window.around(corners, REGION_MARGIN * camera.torso_length[1], aspect)
+    return Window.around(corners, activity.REGION_MARGIN * camera.torso_length[1], aspect)
 
 
 def around_cows(cows: Sequence[Torso], camera: Camera, aspect: float, *more: Floats) -> Window | None:

@@ -70,6 +70,8 @@ class _View:
 
 
 class Pipeline:
+    carries = True  # Otherwise every cow is detected in every frame.
+
     def __init__(
         self,
         cameras: Mapping[str, Camera],
@@ -90,8 +92,9 @@ class Pipeline:
         self.tag_checks, self.viewfinder = herd.tags.agreement(), Viewfinder()
         self._edited: set[str] | None = None
         self._given = dict(cameras)
-        # A GPU likes all cameras in one batch. On a CPU that would only make the last of them wait.
-        takes_turns = not (bookmarks or models.detector.runner.on_gpu)
+        # A GPU likes all live cameras in one batch. On a CPU that would only make the last of them wait.
+        is_live = not bookmarks
+        takes_turns = is_live and not models.detector.runner.on_gpu
         self._phases = {name: index / len(cameras) for index, name in enumerate(cameras) if takes_turns}
         run = secrets.token_hex(5)  # Makes track ids unique across restarts.
         self._views = {
@@ -129,7 +132,7 @@ class Pipeline:
         return Demand(self.needs, self._calm, self._phases)
 
     def needs(self, camera: str, time: float) -> bool:
-        return not self._views[camera].tracker.can_carry(time)
+        return not (self.carries and self._views[camera].tracker.can_carry(time))
 
     def _calm(self, camera: str) -> Calm | None:
         view = self._views[camera]
@@ -215,7 +218,7 @@ class Pipeline:
         self.catch_up(view.time, frame.camera)
         tracks = view.tracker.tracks
         verdicts = self._herd.name([self._passage(track) for track in tracks])
-        self._reporter.identities(view.tracker.round_of(view.time), view.time, tracks, verdicts)
+        self._reporter.identities(view.tracker.sweep_of(view.time), view.time, tracks, verdicts)
         if self.viewfinder.is_watched(frame.camera):
             marks = [
                 Mark(track.predicted(frame.time), verdict.cow, verdict.tag, verdict.name)
@@ -238,10 +241,11 @@ class Pipeline:
             return self._scale(frame, view)
 
     def _window(self, frame: Frame, view: _View, grey: Image) -> Window | None:
-        likes_any_size = self.models.detector.likes_any_size
-        view.carried = view.tracker.carried(frame.time) if likes_any_size and view.size == frame.size else ()
-        if not likes_any_size:
+        view.carried = ()
+        if not self.models.detector.likes_any_size:
             return around_region(view.settings, frame.aspect)
+        if self.carries and view.size == frame.size:
+            view.carried = view.tracker.carried(frame.time)
         cows = view.tracker.whereabouts(frame.time, view.carried)
         if view.carried:
             return around_cows(cows, view.settings, frame.aspect)

@@ -244,7 +244,7 @@ def test_tracklets_keep_to_the_region_and_the_step_rule(tmp_path, first_day, cap
     train("tracklets", first_day.path, "--config", tmp_path / "farm.toml", "--out", tmp_path / "set")
     counts = [len(list(folder.iterdir())) for folder in (tmp_path / "set").glob("2026*/*")]
     assert len(counts) == 4
-    assert max(counts) <= 5 * 0.4 / 0.22 + 1  # She walks a torso length a second.
+    assert 6 <= min(counts) <= max(counts) <= 5 * 0.4 / 0.22 + 1  # She walks a torso length a second.
     assert "No cow" in refusal(
         capsys, "tracklets", first_day.path, "--max-step=10", "--out", tmp_path / "none"
     )

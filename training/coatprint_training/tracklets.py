@@ -80,13 +80,12 @@ class _Tracklet:
 class _Cutter(Pipeline):
     """Looks at every frame, and keeps every crop that passes the checks."""
 
+    carries = False
+
     def begin(self, folder: Path) -> None:
         self.crops: dict[str, list[_Crop]] = defaultdict(list)
         self.dropped: Counter[str] = Counter()
         self._folder = folder
-
-    def needs(self, camera: str, time: float) -> bool:
-        return True
 
     def cut(self, frame: Frame) -> None:
         self.analyse([frame])

@@ -28,7 +28,7 @@ CROWD_SECONDS = 20.0
 
 def main(options: argparse.Namespace) -> None:
     settings = load_settings(
-        **{name: getattr(options, name) for name in ("models", "state", "device", "decoder")}
+        options.config, **{name: getattr(options, name) for name in ("models", "state", "device", "decoder")}
     )
     torso_length = torso_length_flag(options.torso_length)
     if options.torso_length and not options.video:

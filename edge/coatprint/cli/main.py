@@ -196,7 +196,7 @@ def build_parser() -> Parser:
         help="of the simulated camera (default: 1080)",
     )  # fmt: skip
 
-    for command in (events, detect, embed, install, listing, rollback, backup, restore, web, *herd):
+    for command in (events, detect, embed, bench, install, listing, rollback, backup, restore, web, *herd):
         command.add_argument(
             "--config", metavar="CONFIG.toml", type=Path, help="the settings that `run` is given"
         )

@@ -16,6 +16,9 @@ from coatprint.herd.verdicts import ENROL_BY_ROLL_AT, FAIR_ODDS, RETRACT_BELOW
 from coatprint.herd.weighing import Weigher
 
 EXPECTED = 3 * 86_400  # A cow who has not been named for longer is not missed.
+# On a route each camera gives a look of her. An id with only one, which has not come back for so long,
+# is more often left from a broken hand-off than a missing cow.
+STALE, STALE_ODDS = 1.5 * 86_400, 0.25
 # The least odds, against enrolling, of a cow who was named only at the route's other cameras.
 ON_HER_WAY = 3.0
 FEW = 0.25  # Of a round. If more is left over, the models are weak, and those are hardly newcomers.
@@ -24,7 +27,7 @@ _MAX_ODDS = 1e9  # Sums of greater ones lose the small ones.
 
 @dataclass(frozen=True)
 class Absences:
-    """It only reads."""
+    """Works out the answers of one roll, and changes nothing."""
 
     this: Round
     weigher: Weigher
@@ -47,7 +50,13 @@ class Absences:
         known = len(this.present - {visit.own for visit in left_over})
         unknown = list(this.names.values()).count(None) + len(this.present) - known
         surplus = unknown - int(FEW * len(this.names))
-        missing = self._missing(surplus)
+        last_seen = self._missing(surplus)
+        missing = list(last_seen)
+        is_stale = [
+            end < this.start - STALE and len(gallery.looks(cow)) == 1 for cow, end in last_seen.items()
+        ]
+        on_the_way = routes.on_the_way(this.camera)
+        expected = np.where(is_stale, STALE_ODDS if on_the_way else 1, 1)
         columns = np.array(gallery.rows(missing), int)
         passed = {
             camera: np.array([cow in theirs for cow in missing], bool)
@@ -67,12 +76,12 @@ class Absences:
         yield 20 * len(gallery.cows)
         for row, visit in enumerate(left_over):
             odds = self._odds(visit)
-            likeness[row] = odds[columns] * is_free[row] * timing.odds(visit.records)
+            likeness[row] = odds[columns] * expected * is_free[row] * timing.odds(visit.records)
             to_others[row] = np.delete(odds * weights, columns[is_free[row]]).sum()
             yield visit.effort(gallery.cows)
         odds, strange = yield from pairing.weighed(likeness, to_others, known, unknown)
         pairs = yield from pairing.likeliest_pairs(odds)
-        on_her_way = passed_any(routes.on_the_way(this.camera))
+        on_her_way = passed_any(on_the_way)
         chances = yield from pairing.chances_of(np.maximum(odds, ON_HER_WAY * is_free * on_her_way))
         # She may also be the second pass of a missing cow.
         strange *= (1 - chances.sum(axis=1)) / (
@@ -93,13 +102,13 @@ class Absences:
                 answers.append(Answer())
         return answers
 
-    def _missing(self, surplus: int) -> list[str]:
-        """Return the cows who were named lately, and earlier ones if very many passes are left over."""
+    def _missing(self, surplus: int) -> dict[str, float]:
+        """Return the cows who were named lately, and when. Earlier ones too, if many passes are left over."""
         in_view = {step.claim for step in self.weigher.handoff.at(self.this.camera)}
         absent = set(self.recogniser.gallery.cows) - self.this.present - in_view
         last = [(cow, stay.end) for cow, stay in self.weigher.store.last_stays().items() if cow in absent]
         expected = sum(end >= self.this.start - EXPECTED for _, end in last)
-        return [cow for cow, _ in last[::-1][: min(max(expected, 2 * surplus), MAX_LEFT_OVER)]]
+        return dict(last[::-1][: min(max(expected, 2 * surplus), MAX_LEFT_OVER)])
 
     def _odds(self, visit: LeftOver) -> Floats:
         """Return what her coat and her ear tag say for each cow."""

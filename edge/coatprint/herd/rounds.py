@@ -70,7 +70,7 @@ class Rounds:
     def __init__(self, store: HerdStore) -> None:
         self._store = store
         self._open: dict[str, tuple[float, float]] = {}  # By camera: its first and its last time.
-        self._calling: tuple[str, float] | None = None  # The camera and last time of a round that is closed.
+        self._closed: tuple[str, float] | None = None  # The camera and last time of a round that is closed.
 
     def note(self, stay: Stay) -> None:
         first, last = self._open.get(stay.camera, (stay.end, stay.end))
@@ -84,22 +84,22 @@ class Rounds:
         for camera, (_, last) in list(self._open.items()):
             if state.read_fact(self._store.database, f"roll {camera}") == repr(last):
                 del self._open[camera]
-        self._calling = json.loads(state.read_fact(self._store.database, _CALLING) or "null")
+        self._closed = json.loads(state.read_fact(self._store.database, _CALLING) or "null")
 
     def is_due(self, time: float) -> bool:
-        return bool(self._calling or self._over(time))
+        return bool(self._closed or self._over(time))
 
     def begin(self, time: float) -> Round:
         """Close the round that is due. Until `end`, a new start goes back to it."""
-        if not self._calling:
+        if not self._closed:
             camera = self._over(time)[0]
-            self._calling = _, last = camera, self._open.pop(camera)[1]
+            self._closed = _, last = camera, self._open.pop(camera)[1]
             state.write_fact(self._store.database, f"roll {camera}", repr(last))
-            state.write_fact(self._store.database, _CALLING, json.dumps(self._calling))
-        return self._read(*self._calling)
+            state.write_fact(self._store.database, _CALLING, json.dumps(self._closed))
+        return self._read(*self._closed)
 
     def end(self) -> None:
-        self._calling = None
+        self._closed = None
         state.write_fact(self._store.database, _CALLING, "null")
 
     def _over(self, time: float) -> list[str]:

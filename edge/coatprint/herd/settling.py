@@ -32,6 +32,7 @@ from coatprint.herd.weighing import Weigher
 
 RECHECKED = 12  # Of a camera's latest tracks.
 DEFERRED_LOOKS = 100  # So many that wait for a roll are kept past the crop budget's other claims.
+MAX_LAG = 5.0  # Seconds.
 MAX_STEPS = 8  # Of a visit. At a feed fence one might never end.
 
 
@@ -72,8 +73,8 @@ class Settler:
         return any(due <= time for due in self._waiting.values()) or self._is_slice_due(time)
 
     def _is_slice_due(self, time: float) -> bool:
-        if self._calling:  # The time may go back, since each camera has its own lag.
-            return abs(time - self._last_slice) >= SLICE_SECONDS
+        if self._calling:  # Each camera has its own lag, but only a clock goes far back.
+            return not -MAX_LAG < time - self._last_slice < SLICE_SECONDS
         return self._rounds.is_due(time)
 
     def catch_up(self, time: float, call_rolls: bool) -> None:

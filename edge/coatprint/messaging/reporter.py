@@ -19,12 +19,12 @@ from coatprint.times import is_plausible
 from coatprint.tracking.track import Track
 from coatprint.video.health import Health
 
-STANDING_ROUNDS = 10  # Between a standing cow's `identity` events. One who moves has one in each round.
+STANDING_SWEEPS = 10  # Between a standing cow's `identity` events. One who moves has one in each sweep.
 
 
 @dataclass(frozen=True)
 class _Told:
-    round: int
+    sweep: int
     cow: str | None
 
 
@@ -57,7 +57,7 @@ class Reporter:
         return self._clock.skew if self._clock else 0.0
 
     def identities(
-        self, this_round: int, time: float, tracks: Sequence[Track], verdicts: Sequence[Verdict]
+        self, sweep: int, time: float, tracks: Sequence[Track], verdicts: Sequence[Verdict]
     ) -> None:
         """Publish those that are due, a track that loses a name before one that gains it."""
         for track, verdict in sorted(
@@ -65,15 +65,15 @@ class Reporter:
         ):
             told = self._told.get(track.id)
             renamed = told is None or told.cow != verdict.cow
-            rounds = 1 if track.moving else STANDING_ROUNDS
-            due = told is None or this_round // rounds != told.round // rounds
+            sweeps = 1 if track.moving else STANDING_SWEEPS
+            due = told is None or sweep // sweeps != told.sweep // sweeps
             due |= track.found_again == time  # A sleeping camera's next look may come too late.
             if (
                 (renamed or due)
                 if track.seen == time
                 else (renamed and told is not None and told.cow is not None)
             ):
-                self._told[track.id] = _Told(this_round, verdict.cow)
+                self._told[track.id] = _Told(sweep, verdict.cow)
                 self._identity(track, verdict, ended=False)
 
     def ended(self, track: Track, verdict: Verdict) -> None:

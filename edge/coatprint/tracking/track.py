@@ -13,7 +13,7 @@ from coatprint.tracking.geometry import Detection, Torso, turn
 CONFIRMING_HITS = 3
 CONFIRMING_CONVICTION = 0.5  # A person may scrape past the sure score in a few frames, but not by this much.
 MOVING_SPEED = 0.15  # torso lengths a second
-LONG_GAP = 0.7  # After this many seconds unseen, a cow's looks are checked again.
+LONG_GAP = 0.85  # After this many seconds unseen, a cow's looks are checked again.
 NAMING_SECONDS = 3.0
 STEADY_SURPRISE = 0.1  # torso lengths
 PATH_STEP = 0.15  # torso lengths between two points of a path
@@ -133,7 +133,7 @@ class Track:
         time, torso = self.path[-1]
         shifted = self.torso.distance(torso) >= PATH_STEP * torso.length
         turned = abs(turn(torso.heading, self.torso.heading)) >= 20
-        if shifted or turned or (self.moving and self.seen - time >= 0.5):
+        if shifted or turned or (self.moving and self.seen - time >= 0.3):
             self.path.append((self.seen, self.torso))
 
     def whole_path(self) -> list[tuple[float, Torso]]:
@@ -141,6 +141,8 @@ class Track:
 
     def place_at(self, time: float) -> Torso | None:
         """Return where she was, or None if she was not in view during this part."""
+        if not self.missed and self.seen < time <= self.seen + LONG_GAP:  # She is carried.
+            return self.predicted(time)
         return place_on(self.whole_path(), time)
 
     def begin_next_part(self) -> None:

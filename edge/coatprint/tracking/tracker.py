@@ -18,8 +18,8 @@ from coatprint.tracking.track import LONG_GAP, Track, head_log_odds
 BRIEF_PATIENCE = 0.7  # Not yet confirmed, or walking out of view.
 MOVING_PATIENCE = 3.0
 STANDING_PATIENCE = 10.0
-ROUND_SECONDS = 0.5  # All cows are looked for this often, as each then gets an `identity`.
-RETRY_SECONDS = 0.9  # A missed cow is looked for in every frame for this long.
+SWEEP_SECONDS = 0.5  # All cows are looked for this often, as each then gets an `identity`.
+RETRY_SECONDS = 0.9  # Since she was seen, in which a missed cow is looked for in every frame.
 RUNNING_SPEED = 1.2  # torso lengths a second
 TAKEN = 0.35  # A find that lies this far on a tracked cow is no other cow.
 UNLIKE = 0.55  # A thumbnail distance that one cow does not reach.
@@ -36,7 +36,7 @@ class Tracker:
         source: str = "",
         phase: float = 0,
     ) -> None:
-        """`source` begins the name of its footage. `phase` shifts its rounds by a share of one."""
+        """`source` begins the name of its footage. `phase` shifts its sweeps by a share of one."""
         self.camera, self._source, self._phase = camera, source, phase
         self._ids = (f"{id_prefix}-{number}" for number in itertools.count(1))
         self.sure_score = sure_score
@@ -50,13 +50,13 @@ class Tracker:
         """The confirmed tracks, also those that were missed in the last frame."""
         return [track for track in self._tracks if track.confirmed]
 
-    def round_of(self, time: float) -> int:
-        """Fixed rounds make every choice the same wherever in a recording a run begins."""
-        return math.floor((time + 0.01) / ROUND_SECONDS + self._phase)
+    def sweep_of(self, time: float) -> int:
+        """Sweeps go by the clock, so they fall on the same frames wherever in a recording a run begins."""
+        return math.floor((time + 0.01) / SWEEP_SECONDS + self._phase)
 
     def carried(self, time: float) -> list[Track]:
-        """Return the tracks for which prediction is as good as detection. A round begins with none."""
-        if time < self._time or self.round_of(time) != self.round_of(self._time):
+        """Return those who can wait for the next sweep: they go as predicted, or were missed for long."""
+        if time < self._time or self.sweep_of(time) != self.sweep_of(self._time):
             return []
         return [track for track in self._tracks if self._is_settled(track, time)]
 
@@ -97,7 +97,7 @@ class Tracker:
     ) -> list[Track]:
         """Take the next frame, as a small grey picture, and return the tracks that have ended.
 
-        The `carried` were not looked for, so a find on one of them shows only a part of her.
+        The `carried` were not looked for, so a find on one shows only a part of her, unless she was missed.
         """
         if time < self._time:
             self._footage = self._source + secrets.token_hex(8)

@@ -18,6 +18,8 @@ BRIGHTNESS = 0.04  # The change of a cell that counts, as a share of its level.
 RESIDUE = 0.45  # The same for what a glimpse leaves unexplained.
 MAX_RESIDUE = 1.2  # Levels, all over the picture. More, as from flicker, could hide a cow.
 BREATH = 0.2  # A resting cow's patches may shift by this share of a cell.
+# In torso lengths. A cow on the region's edge is seen whole, and so is the neighbour who covers her.
+REGION_MARGIN = 0.8
 _IGNORED, _WATCHED, _COW = range(3)
 _STEPS = 100  # In a change of 1. OpenCV takes wide medians only of bytes.
 
@@ -85,7 +87,7 @@ def _zones(size: Size, calm: Calm) -> Image:
     zones = np.full(size[::-1], _IGNORED if calm.region else _WATCHED, np.uint8)
     if calm.region:
         cv2.fillPoly(zones, [(np.array(calm.region) * size).astype(np.int32)], _WATCHED)
-        reach = math.ceil(0.75 * calm.torso_length[1] * size[0])
+        reach = math.ceil(REGION_MARGIN * calm.torso_length[1] * size[0])
         cv2.dilate(zones, np.ones((2 * reach + 1,) * 2, np.uint8), zones)
 
     def fill(torso: Torso, zone: int) -> None:

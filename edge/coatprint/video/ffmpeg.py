@@ -37,6 +37,7 @@ class FfmpegDecoder(Decoder):
         self._packet_sampler, self._picture_sampler = Sampler(feed), Sampler(feed)
         self._held: list[tuple[Packet, float | None]] = []
         self._whole_pictures = 0
+        self._is_owed = False  # A wanted packet may hold half a picture, which the next one completes.
         if context.is_open:
             context.flush_buffers()
             return
@@ -53,7 +54,9 @@ class FfmpegDecoder(Decoder):
                 # Only the packets' time line has heard of those that were never decoded.
                 if its_seconds is not None and not self._context.has_b_frames:
                     shown = its_seconds
-                if self._picture_sampler.wants(shown) and (needed is packet or self._context.has_b_frames):
+                is_asked_for = (needed is packet and self._is_owed) or self._context.has_b_frames
+                if self._picture_sampler.wants(shown) and is_asked_for:
+                    self._is_owed = False
                     yield to_frame(picture, feed.camera, feed.time_of(shown))
 
     def _release(self, packet: Packet, seconds: float | None) -> list[tuple[Packet, float | None]]:
@@ -61,11 +64,11 @@ class FfmpegDecoder(Decoder):
         if packet.is_keyframe and self._whole_pictures >= 2:
             self._held.clear()
         self._held.append((packet, seconds))
-        wanted = seconds is None or (
+        self._is_owed |= seconds is None or (
             self._packet_sampler.wants(seconds)
             and self._feed.demand.needs(self._feed.camera, self._feed.time_of(seconds))
         )
-        if wanted or self._context.has_b_frames or len(self._held) >= MAX_HELD_PACKETS:
+        if self._is_owed or self._context.has_b_frames or len(self._held) >= MAX_HELD_PACKETS:
             released, self._held = self._held, []
             return released
         return []
