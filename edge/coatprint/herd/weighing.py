@@ -133,7 +133,7 @@ class Weigher:
             return {}
         theirs = np.array([vector for each in views.values() for _, vector in each])
         ours = [self.recogniser.pair_odds(self.likeness(each), theirs @ each.vector) for each in visit.seen]
-        odds = iter((sum(ours) / np.float64(len(ours))).tolist())
+        odds = iter(np.mean(ours, axis=0).tolist())
         return {
             step: sum(share * next(odds) for share, _ in each) / sum(share for share, _ in each)
             for step, each in views.items()
