@@ -275,7 +275,7 @@ def test_bench_times_every_stage(short_day, monkeypatch):
     report = json.loads(coatprint("bench", "--json", "--height", 180).stdout)
     assert list(report["stages"]) == ["decode", "scale", "detect", "track", "crop", "embed", "name"]
     assert all(stage["ms_each"] > 0 < stage["each_second"] <= 6 for stage in report["stages"].values())
-    assert report["cameras"] == pytest.approx(0.7 * report["times_real_time"], abs=1.1)
+    assert report["cameras"] == pytest.approx(0.5 * report["times_real_time"], abs=1.1)
     assert "This box can carry" in coatprint("bench", "--video", short_day.path).stdout
     assert "is not a video" in error_line("bench", "--video", BIN / "coatprint")
 

@@ -21,7 +21,7 @@ from coatprint.opening import open_decoders
 
 log = logging.getLogger(__name__)
 
-LOAD = 0.7  # The rest is for reading the network, publishing, and bursts of cows.
+LOAD = 0.5  # The rest is for reading the network, hand-off among many cameras, and bursts of cows.
 WARM_UP_SECONDS = 4.0
 CROWD_SECONDS = 20.0
 
