@@ -114,7 +114,7 @@ def hanging(*given, real={part}):
     ("part", "library", "status", "told"),
     [
         ("ffmpeg.FfmpegDecoder._pictures", "CDLL", 1, "The decoder of camera lane hangs"),
-        ("Detector.__call__", "PyDLL", -signal.SIGALRM, "in hanging"),  # That library holds the GIL.
+        ("Detector.each", "PyDLL", -signal.SIGALRM, "in hanging"),  # That library holds the GIL.
     ],
     ids=["decoder", "runner"],
 )
